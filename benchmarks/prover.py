@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from stepward_infra.compiler.project import read_graphs
-from stepward_infra.compiler.prover import prove
+from stepward_infra.compiler.prove.on_graph import prove
 
 #: Stages, and how many times each size is timed.
 SIZES = {6: 101, 100: 41, 500: 11, 1000: 7, 2500: 5, 5000: 5}

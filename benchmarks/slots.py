@@ -14,9 +14,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from stepward import stage
+from stepward.kinds.collect.sheet import Sheet
 from stepward.slots import Turn, local_extractor
 from stepward.slots.form import form_of
-from stepward.slots.sheet import Sheet
 from stepward.slots.wording import Wording
 from stepward.vault.sealer import Sealer
 

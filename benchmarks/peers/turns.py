@@ -12,7 +12,7 @@ from processes import Peer, Process, Stepward, System
 from report import spread, table
 
 from stepward_infra.local.cloud import LocalCloud
-from stepward_infra.prices import Prices
+from stepward_infra.reports.prices import Prices
 
 PEERS = {
     "LangGraph, as it comes": "langgraph_agent.py",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from stepward import ledger
 from stepward.engine.facts import REDUCERS
-from stepward.engine.run import PAUSES
 from stepward.formats import Json, dumps
+from stepward.journal.state import PAUSES
 
 
 @dataclass(frozen=True)

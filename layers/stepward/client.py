@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from stepward.errors import StepwardError
 from stepward.formats import Json, dumps
-from stepward.plain import plain
+from stepward.values.plain import plain
 
 #: (method, path with its query, headers, body) -> (status, body)
 Transport = Callable[[str, str, dict[str, str], bytes], tuple[int, bytes]]

@@ -7,8 +7,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal, overload
 
+from stepward.definition.graph import DAY
 from stepward.errors import DefinitionError
-from stepward.graph import DAY
 
 MAX_WAIT = 360 * DAY  # an execution lasts a year at most
 

@@ -18,8 +18,8 @@ from typing import (
     overload,
 )
 
+from stepward.definition.graph import HANDOFF_PREFIX, Effect, ToolInfo
 from stepward.errors import DefinitionError
-from stepward.graph import HANDOFF_PREFIX, Effect, ToolInfo
 from stepward.ledger import sha256
 from stepward.serving import serving
 

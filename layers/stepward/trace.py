@@ -10,8 +10,8 @@ from typing import Any, cast
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
-from stepward.engine.run import Run
 from stepward.formats import Json
+from stepward.journal.state import Run
 
 NAMESPACE = "Stepward"
 

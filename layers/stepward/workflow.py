@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar, overload
 from uuid import UUID
 
-from stepward.graph import DAY
+from stepward.definition.graph import DAY
 
 if TYPE_CHECKING:
-    from stepward.replay import Visit
+    from stepward.kinds.code.replay import Visit
     from stepward.slots import Extraction, Turn
 
 T = TypeVar("T")

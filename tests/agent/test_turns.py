@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from stepward.engine.history import window
+from stepward.journal.history import window
 from support.projects import call, refused, script, statuses, turn
 
 PROJECT = {

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import boto3
 
-from stepward.graph import DAY
+from stepward.definition.graph import DAY
 from stepward.models import ModelUnavailable, ScriptedModel
 from stepward.storage.machine import execution_arn
 from stepward_infra.local.boundary import Boundary

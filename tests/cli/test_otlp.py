@@ -131,6 +131,6 @@ def test_failures_are_one_line(cli, shared, receiver, saved, monkeypatch):
         line = cli(*command, "--otlp", url, code=1, env={"OTEL_EXPORTER_OTLP_TIMEOUT": "2"}).stderr
     assert line == f"error: {url} took 0 of 3 spans: Connection refused\n"
 
-    monkeypatch.delitem(sys.modules, "stepward_infra.otlp")
+    monkeypatch.delitem(sys.modules, "stepward_infra.reports.otlp")
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     assert "pip install 'stepward[otel]'" in cli(*command, "--otlp", receiver.url, code=2).stderr

@@ -7,11 +7,11 @@ from collections import Counter
 
 import pytest
 
-from stepward.graph import Claim, Edge, Graph, Stage, ToolInfo
-from stepward_infra.compiler.asl_prover import MachineError, prove_machine
-from stepward_infra.compiler.claims import ClaimError
+from stepward.definition.graph import Claim, Edge, Graph, Stage, ToolInfo
 from stepward_infra.compiler.emit import emit, render
-from stepward_infra.compiler.prover import prove
+from stepward_infra.compiler.prove.claims import ClaimError
+from stepward_infra.compiler.prove.on_graph import prove
+from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine
 from support.random_graphs import random_claim, random_graph
 
 CLAIM = Claim("gate", ("send",), "pay")

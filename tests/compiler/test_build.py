@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from stepward.manifest import Manifest
+from stepward.definition.manifest import Manifest
 from stepward.vault.detectors import to_specs
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.build import compile_project

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stepward.graph import Claim, Graph, ToolInfo
+from stepward.definition.graph import Claim, Graph, ToolInfo
 from stepward_infra.compiler.problems import Code, CompileError
 from stepward_infra.compiler.project import read_graphs
 from support.sources import HEADER, assert_marked, edges, graphs, refusal, write

@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
-from stepward.graph import Claim, Edge, Graph, Stage, ToolInfo
-from stepward_infra.compiler.claims import ClaimError, parse_claim
-from stepward_infra.compiler.dominators import Dominators
-from stepward_infra.compiler.prover import prove
+from stepward.definition.graph import Claim, Edge, Graph, Stage, ToolInfo
+from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
+from stepward_infra.compiler.prove.dominators import Dominators
+from stepward_infra.compiler.prove.on_graph import prove
 from support.random_graphs import random_claim, random_graph
 
 

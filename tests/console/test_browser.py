@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from stepward import ledger
-from stepward.engine.fold import Draft
+from stepward.journal.fold import Draft
 from stepward.storage.index import Index, summary
 from stepward.storage.journal import Journal
 from stepward_infra.console.server import Console

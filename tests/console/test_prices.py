@@ -1,7 +1,7 @@
 import pytest
 
 from stepward_infra.documents import DocumentError
-from stepward_infra.prices import PLACEHOLDER, Prices, load_prices
+from stepward_infra.reports.prices import PLACEHOLDER, Prices, load_prices
 
 
 def test_a_file_overrides_only_what_it_names(tmp_path):

@@ -13,7 +13,7 @@ from stepward.ledger import GENESIS
 from stepward_infra.console.server import Console
 from stepward_infra.console.story import story
 from stepward_infra.loopback import LoopbackServer
-from stepward_infra.prices import Prices, TokenPrice
+from stepward_infra.reports.prices import Prices, TokenPrice
 from support.desk import DESK, UNRULY
 from support.projects import call, script, turn
 

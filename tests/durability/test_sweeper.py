@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepward import ledger
-from stepward.graph import DAY
+from stepward.definition.graph import DAY
 from stepward.storage.machine import execution_arn
 from stepward_infra.local.faults import Point
 from stepward_infra.local.recording import stored_items

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from stepward import formats, ledger
-from stepward.engine import run as run_module
 from stepward.errors import FormatError
+from stepward.journal import state as run_module
 from stepward.storage import journal
 from stepward.storage.journal import Journal
 from stepward_infra.local.recording import stored_items

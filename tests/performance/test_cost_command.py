@@ -4,9 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 from stepward_infra.cli.main import app
-from stepward_infra.costs import Durations, aws_lines, model_lines
 from stepward_infra.local.meter import USAGE
-from stepward_infra.prices import Prices, TokenPrice
+from stepward_infra.reports.costs import Durations, aws_lines, model_lines
+from stepward_infra.reports.prices import Prices, TokenPrice
 from support.projects import call, script, turn, write_project
 
 USED = {"usage": {"input": 1000, "output": 100}}

@@ -6,13 +6,13 @@ from textwrap import dedent, indent
 import jsonschema
 import pytest
 
-from stepward.graph import Graph
+from stepward.definition.graph import Graph
 from stepward_infra.compiler.build import compile_project
-from stepward_infra.compiler.export import to_json
 from stepward_infra.compiler.problems import CompileError
 from stepward_infra.compiler.project import read_graphs
-from stepward_infra.compiler.runbook_format import schema_text
+from stepward_infra.compiler.runbook.keys import schema_text
 from stepward_infra.documents import read_document
+from stepward_infra.reports.export import to_json
 from support.projects import REPO, write_project
 
 EVERY_KEY = Path(__file__).with_name("every_key.yaml")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stepward.engine.runbook.nodes import DETAIL_CHARS
+from stepward.kinds.runbook.nodes import DETAIL_CHARS
 from stepward_infra.cli.worker_machine import carry_out
 from support.projects import until
 

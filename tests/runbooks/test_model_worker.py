@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepward.engine.runbook.verdicts import objection
+from stepward.kinds.runbook.verdicts import objection
 from support.projects import call, script, turn
 
 CLAIMS = {

@@ -6,8 +6,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from stepward import Vaulted
+from stepward.kinds.collect.confidential import Doubt, read
 from stepward.slots import Extraction, Turn
-from stepward.slots.confidential import Doubt, read
 from stepward.slots.extraction import from_model
 from stepward.slots.form import form_of
 from stepward.vault.detectors import DEFAULTS

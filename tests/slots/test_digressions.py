@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from stepward.engine import policy
-from stepward.engine.fold import Draft
+from stepward.engine import advance as policy
 from stepward.engine.judge import Judge
 from stepward.engine.step import Step
+from stepward.journal.fold import Draft
 from support.projects import script
 
 PROJECT = {

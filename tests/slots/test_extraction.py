@@ -12,11 +12,12 @@ import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PastDate, SecretStr, field_validator, model_validator
 
 from stepward import Breach, DefinitionError, Vaulted, Workflow, stage
+from stepward.kinds.collect import collector
+from stepward.kinds.collect.sheet import Sheet
 from stepward.models.converse import strict_schema
-from stepward.slots import Extraction, Turn, collector, local_extractor, reading
+from stepward.slots import Extraction, Turn, local_extractor, reading
 from stepward.slots.extraction import from_model, model_request
 from stepward.slots.form import form_of, nest
-from stepward.slots.sheet import Sheet
 from stepward.slots.values import Slots
 from stepward.vault.detectors import DEFAULTS
 from stepward.vault.sealer import Sealer

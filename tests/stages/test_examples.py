@@ -1,7 +1,7 @@
 import pytest
 
 from stepward_infra.compiler.project import read_graphs
-from stepward_infra.compiler.prover import prove
+from stepward_infra.compiler.prove.on_graph import prove
 from stepward_infra.local.cloud import LocalCloud
 from support.projects import REPO
 

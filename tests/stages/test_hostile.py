@@ -99,7 +99,7 @@ def test_an_undeclared_transition_that_the_checker_could_not_see_is_refused(laun
 
 
 def test_an_unlisted_tool_that_the_checker_could_not_see_is_refused(launch, monkeypatch):
-    from stepward.replay import _Tools
+    from stepward.kinds.code.replay import _Tools
 
     cloud = launch(flow=GATED)
     monkeypatch.setattr(_Tools, "look", lambda tools: tools.pay(amount=1), raising=False)

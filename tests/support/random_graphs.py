@@ -1,6 +1,6 @@
 """Seeded random graphs, with cycles, fallback edges, handoffs, digressions and parallel blocks."""
 
-from stepward.graph import FALLBACKS, Claim, Edge, Graph, Stage, ToolInfo
+from stepward.definition.graph import FALLBACKS, Claim, Edge, Graph, Stage, ToolInfo
 
 TOOLS = ("pay", "look")
 KINDS = ("to",) * 12 + ("handoff", *list(FALLBACKS)[:3])

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from stepward import DefinitionError, Detokenise, ToolContext, tool
+from stepward.definition.graph import ToolInfo
 from stepward.errors import InvalidValue
-from stepward.graph import ToolInfo
 from stepward.shapes import Shape
 from stepward_infra.compiler.schemas import describe_tool, describe_type
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, RootModel, SecretStr
 from stepward import limits
 from stepward.errors import InvalidValue
 from stepward.formats import dumps
-from stepward.frozen import freeze
-from stepward.plain import plain
+from stepward.values.frozen import freeze
+from stepward.values.plain import plain
 
 
 class Status(enum.StrEnum):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from stepward.engine.runbook.nodes import uses_model
 from stepward.errors import DefinitionError
+from stepward.kinds.runbook.nodes import uses_model
 from stepward.models import BedrockModel, OpenAIModel
 from stepward_infra.cdk.rights import Place, Statement, allow
 from stepward_infra.compiler.build import Compiled

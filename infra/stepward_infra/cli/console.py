@@ -22,7 +22,7 @@ def console(
     """
     from stepward_infra.console.server import Console
     from stepward_infra.loopback import LoopbackServer, until_stopped
-    from stepward_infra.prices import load_prices
+    from stepward_infra.reports.prices import load_prices
 
     prices, key = load_prices(Path.cwd()), secrets.token_urlsafe(24)
     with LoopbackServer(port) as server:

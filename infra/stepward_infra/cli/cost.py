@@ -22,9 +22,9 @@ def cost(
 
     Example: stepward cost events/scenarios/refund.yaml --model-ms 4000
     """
-    from stepward_infra.costs import LEFT_OUT, Durations, aws_lines, model_lines
     from stepward_infra.local.scenario import load_scenario
-    from stepward_infra.prices import load_prices
+    from stepward_infra.reports.costs import LEFT_OUT, Durations, aws_lines, model_lines
+    from stepward_infra.reports.prices import load_prices
 
     with reporting(as_json):
         prices, script = load_prices(Path.cwd()), load_scenario(scenario)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from stepward.visible import visible
+from stepward.values.visible import visible
 
 if TYPE_CHECKING:
     from stepward.formats import Json

@@ -157,7 +157,7 @@ def dev(
     """
     from stepward_infra.console.server import Console
     from stepward_infra.loopback import LoopbackServer, until_stopped
-    from stepward_infra.prices import load_prices
+    from stepward_infra.reports.prices import load_prices
 
     def announce(event: "HookEvent") -> None:
         if event.name != "approval_requested":

@@ -14,8 +14,8 @@ import typer
 from stepward_infra.compiler.problems import Code, CompileError, Problem, suggest
 
 if TYPE_CHECKING:
-    from stepward.graph import Claim, Graph
-    from stepward_infra.compiler.prover import Verdict
+    from stepward.definition.graph import Claim, Graph
+    from stepward_infra.compiler.prove.on_graph import Verdict
 
 File = Annotated[Path | None, typer.Argument(help="One workflow file. By default, the whole project.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -54,8 +54,8 @@ def verify(
 
     Example: stepward verify --dominates "verify_identity:resolve -> [issue_refund]"
     """
-    from stepward_infra.compiler.claims import ClaimError
-    from stepward_infra.compiler.prover import prove
+    from stepward_infra.compiler.prove.claims import ClaimError
+    from stepward_infra.compiler.prove.on_graph import prove
 
     graphs = _read(file, workflow, as_json)
     try:
@@ -89,8 +89,8 @@ def export(
 
     Example: stepward export state_machines/refund.py --format mermaid
     """
-    from stepward_infra.compiler.export import to_json, to_mermaid
-    from stepward_infra.compiler.prover import prove
+    from stepward_infra.compiler.prove.on_graph import prove
+    from stepward_infra.reports.export import to_json, to_mermaid
 
     proven = [(graph, prove(graph)) for graph in _read(file, workflow, as_json)]
     if output is Format.JSON:
@@ -160,7 +160,7 @@ def _assign(graphs: Sequence["Graph"], texts: Sequence[str]) -> tuple[dict[str, 
 
     The notes name the workflows that list a target tool and lack the gate: the claim says nothing about those.
     """
-    from stepward_infra.compiler.claims import parse_claim
+    from stepward_infra.compiler.prove.claims import parse_claim
 
     asked: dict[str, list[Claim]] = {graph.name: [] for graph in graphs}
     notes = []

@@ -62,7 +62,7 @@ def trace(
 def _sender(url: str, as_json: bool) -> Callable[[list["Json"]], "Json"]:
     """A wrong URL, or a missing extra, is told before the ledger is read."""
     checked_url(url, "--otlp")
-    from stepward_infra.otlp import ExportError, export
+    from stepward_infra.reports.otlp import ExportError, export
 
     def send(records: list["Json"]) -> "Json":
         try:
@@ -75,8 +75,8 @@ def _sender(url: str, as_json: bool) -> Callable[[list["Json"]], "Json"]:
 
 def _verify(source: Iterable["Json"], head: str | None, *, offline: bool) -> tuple[list["Json"], str | None]:
     """The good records, and what is wrong after them."""
-    from stepward.engine.fold import fold
-    from stepward.engine.run import Run
+    from stepward.journal.fold import fold
+    from stepward.journal.state import Run
     from stepward.ledger import verified
     from stepward_infra.timeline import timeline
 

@@ -257,6 +257,6 @@ def schema(as_json: Annotated[bool, typer.Option("--json", help="It is JSON eith
 
     Example: stepward schema > runbook.schema.json
     """
-    from stepward_infra.compiler.runbook_format import schema_text
+    from stepward_infra.compiler.runbook.keys import schema_text
 
     print(schema_text(), end="")

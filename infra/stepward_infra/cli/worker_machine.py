@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from stepward.engine.runbook.nodes import DETAIL_CHARS
-from stepward.engine.runbook.verdicts import has_markers, objection
 from stepward.formats import Json, dumps
+from stepward.kinds.runbook.nodes import DETAIL_CHARS
+from stepward.kinds.runbook.verdicts import has_markers, objection
 from stepward.vault.detectors import Scanner
 from stepward.vault.finders import FINDERS
 from stepward_infra.cli.predicates import unmet

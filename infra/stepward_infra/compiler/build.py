@@ -4,16 +4,16 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepward.manifest import Manifest
+from stepward.definition.manifest import Manifest
 from stepward_infra.compiler import emit
-from stepward_infra.compiler.asl_prover import MachineError, prove_machine, states_of
-from stepward_infra.compiler.claims import ClaimError
-from stepward_infra.compiler.definitions import Definition
 from stepward_infra.compiler.manifests import import_project
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 from stepward_infra.compiler.project import read_project
-from stepward_infra.compiler.prover import prove
-from stepward_infra.compiler.toolfiles import ToolSource
+from stepward_infra.compiler.prove.claims import ClaimError
+from stepward_infra.compiler.prove.on_graph import prove
+from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine, states_of
+from stepward_infra.compiler.python.definitions import Definition
+from stepward_infra.compiler.python.toolfiles import ToolSource
 
 __all__ = ["Compiled", "ToolSource", "compile_project"]
 

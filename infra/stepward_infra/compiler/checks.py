@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from stepward.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Claim, Edge, Graph, Stage
-from stepward_infra.compiler.claims import ClaimError, check_claim
+from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Claim, Edge, Graph, Stage
 from stepward_infra.compiler.problems import Code, Place, Problem, closest, suggest
+from stepward_infra.compiler.prove.claims import ClaimError, check_claim
 
 #: What a workflow, a stage, a branch or a tool may be called.
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

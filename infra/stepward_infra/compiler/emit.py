@@ -17,8 +17,8 @@ import json
 from typing import Any
 
 from stepward import limits
+from stepward.definition.graph import MAX_DIGRESSION_DEPTH, Graph, Stage
 from stepward.errors import Transient
-from stepward.graph import MAX_DIGRESSION_DEPTH, Graph, Stage
 
 States = dict[str, Any]
 

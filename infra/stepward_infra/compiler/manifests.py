@@ -12,24 +12,24 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from stepward.engine.runbook.nodes import uses_model
+from stepward.definition.manifest import Manifest
 from stepward.errors import DefinitionError
 from stepward.hooks import Hook
-from stepward.manifest import Manifest
+from stepward.kinds.collect import collector
+from stepward.kinds.runbook.nodes import uses_model
 from stepward.models.protocol import models_in
 from stepward.rules import Rule
-from stepward.slots import collector
 from stepward.tools import Tool
 from stepward.vault.detectors import to_specs
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.checks import keyed_stages
-from stepward_infra.compiler.crosscheck import compare, differs, unread_definitions
-from stepward_infra.compiler.definitions import Definition
-from stepward_infra.compiler.expressions import Evaluator
 from stepward_infra.compiler.imports import locate, project_modules
 from stepward_infra.compiler.problems import Code, CompileError, Place, Problem, suggest
 from stepward_infra.compiler.project import Project
-from stepward_infra.compiler.values import External, Unknown, is_definition
+from stepward_infra.compiler.python.crosscheck import compare, differs, unread_definitions
+from stepward_infra.compiler.python.definitions import Definition
+from stepward_infra.compiler.python.expressions import Evaluator
+from stepward_infra.compiler.python.values import External, Unknown, is_definition
 
 
 def import_project(project: Project) -> tuple[dict[str, Manifest], dict[str, object]]:

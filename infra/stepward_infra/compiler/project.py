@@ -13,18 +13,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepward.graph import Graph, ToolInfo
+from stepward.definition.graph import Graph, ToolInfo
 from stepward_infra.compiler.checks import check_graph
-from stepward_infra.compiler.definitions import Definition, find_definitions, stray_problems
 from stepward_infra.compiler.imports import PACKAGES
 from stepward_infra.compiler.problems import Code, CompileError, Problem
-from stepward_infra.compiler.source import Sources, with_imports
-from stepward_infra.compiler.toolfiles import ToolSource, direct_calls, read_tools
-from stepward_infra.compiler.values import Module
+from stepward_infra.compiler.python.definitions import Definition, find_definitions, stray_problems
+from stepward_infra.compiler.python.source import Sources, with_imports
+from stepward_infra.compiler.python.toolfiles import ToolSource, direct_calls, read_tools
+from stepward_infra.compiler.python.values import Module
 
 
 def _read_runbook(path: Path, shown: str) -> Definition:
-    from stepward_infra.compiler.runbooks import read_runbook  # pydantic and the YAML parser are slow to import
+    from stepward_infra.compiler.runbook.reader import read_runbook  # pydantic and the YAML parser are slow to import
 
     return read_runbook(path, shown)
 

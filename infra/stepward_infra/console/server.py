@@ -12,7 +12,7 @@ from stepward.formats import Json, dumps
 from stepward.ledger import GENESIS
 from stepward_infra.console.story import story
 from stepward_infra.loopback import Answer, App, problem
-from stepward_infra.prices import Prices
+from stepward_infra.reports.prices import Prices
 
 _STATIC = files("stepward_infra.console") / "static"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

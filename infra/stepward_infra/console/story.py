@@ -6,7 +6,7 @@ from itertools import islice
 from stepward import ledger
 from stepward.errors import FormatError
 from stepward.formats import Json
-from stepward_infra.prices import MILLION, Prices
+from stepward_infra.reports.prices import MILLION, Prices
 from stepward_infra.timeline import timeline
 
 #: Records in one answer: a page of the API's.

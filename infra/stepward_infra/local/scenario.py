@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from stepward.errors import DefinitionError, InvalidValue, StepwardError
 from stepward.models.scripted import ScriptedModel
-from stepward.plain import plain
+from stepward.values.plain import plain
 from stepward_infra.documents import Document, explain, read_document
 from stepward_infra.local.worker import Move, Moves, Report, Reports
 

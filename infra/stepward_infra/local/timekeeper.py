@@ -8,7 +8,7 @@ from contextlib import suppress
 from botocore.exceptions import ClientError
 
 from stepward import limits
-from stepward.engine.run import Lane, Run
+from stepward.journal.state import Lane, Run
 from stepward.storage.aws import Aws
 from stepward.storage.journal import Journal
 from stepward.storage.machine import Machine

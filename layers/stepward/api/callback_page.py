@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from stepward.formats import Json
-from stepward.visible import visible
+from stepward.values.visible import visible
 
 _STYLE = """
 :root{color-scheme:light dark;--page:#f5f6f8;--card:#fff;--text:#1a202b;--soft:#59637a;--line:#dde1e9;--stop:#b3261e}

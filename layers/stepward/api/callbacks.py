@@ -4,7 +4,7 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
-from stepward.engine.people import open_approval
+from stepward.engine.operators import open_approval
 from stepward.engine.view import approval_view
 from stepward.errors import Refusal
 from stepward.formats import Json

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from stepward.engine.run import Run
 from stepward.errors import Refusal
 from stepward.formats import Json
+from stepward.journal.state import Run
 from stepward.settings import Settings
 
 RIGHTS = ("start", "context", "approver", "operator", "delegate", "reveal")

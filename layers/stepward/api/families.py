@@ -8,11 +8,11 @@ from stepward import ledger
 from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.steering import Steering, fingerprint, new_run_id, require_same_request
-from stepward.engine import people
-from stepward.engine.fold import Draft
+from stepward.engine import operators
 from stepward.engine.restart import effects, require_settled, restart
 from stepward.errors import InvalidValue, Refusal
 from stepward.formats import Json
+from stepward.journal.fold import Draft
 from stepward.storage.family import Family
 
 
@@ -58,7 +58,7 @@ class Families:
             def release(draft: Draft) -> None:
                 if draft.run.hold != caller.principal or draft.run.paused_for == "breakpoint":
                     caller.require("operator")  # callers lift only a pause of their own
-                people.release(draft)
+                operators.release(draft)
 
             return self._steering.change(caller, run_id, "resume", release)
         caller.require("operator")
@@ -67,7 +67,9 @@ class Families:
 
             def reopen(draft: Draft) -> None:
                 if draft.run.epoch != epoch or draft.run.status not in ("failed", "paused"):
-                    raise Refusal(409, "not_resumable", f"someone else got there first: {people.describe(draft.run)}")
+                    raise Refusal(
+                        409, "not_resumable", f"someone else got there first: {operators.describe(draft.run)}"
+                    )
                 require_settled(draft.run, ended=False)
                 self._restart(draft, body, self._steering.facts(run_id, draft.run.seq), others, epoch + 1)
 

@@ -7,14 +7,14 @@ from itertools import islice
 
 from stepward import ledger
 from stepward.api.callers import Caller
-from stepward.engine.fold import SHOWN
-from stepward.engine.history import excerpt
-from stepward.engine.run import Run
-from stepward.engine.runbook.view import node_view
 from stepward.engine.view import approval_view, edits_view, run_view
 from stepward.errors import Refusal
 from stepward.formats import Json, dumps
 from stepward.handlers.runs import RunHandler
+from stepward.journal.fold import SHOWN
+from stepward.journal.history import excerpt
+from stepward.journal.state import Run
+from stepward.kinds.runbook.view import node_view
 from stepward.limits import EXCERPT_CHARS
 from stepward.storage.aws import INLINE_BYTES
 from stepward.storage.cache import Recent

@@ -17,8 +17,8 @@ from stepward import __version__, limits, trace
 from stepward.api.callers import Caller, identify
 from stepward.errors import FormatError, InvalidValue, Refusal
 from stepward.formats import Json, dumps
-from stepward.plain import plain
 from stepward.settings import Settings
+from stepward.values.plain import plain
 
 Reply = Response[Any]
 

@@ -9,14 +9,14 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
-from stepward.engine.fold import Draft
-from stepward.engine.people import require_at
-from stepward.engine.runbook import requests
-from stepward.engine.runbook.checks import Check
-from stepward.engine.runbook.nodes import DETAIL_CHARS
+from stepward.engine.operators import require_at
 from stepward.engine.step import Step
 from stepward.errors import Refusal
 from stepward.formats import Json
+from stepward.journal.fold import Draft
+from stepward.kinds.runbook import requests
+from stepward.kinds.runbook.checks import Check
+from stepward.kinds.runbook.nodes import DETAIL_CHARS
 
 #: What the worker's machine acts on. A vault token in one of these would be read by a shell as a redirection.
 _ACTED_ON = ("run", "path", "cwd", "json_path", "equals", "one_of")

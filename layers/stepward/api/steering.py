@@ -11,15 +11,15 @@ from stepward import ledger, limits
 from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.reading import RUN_ID, Reader
-from stepward.engine import people
-from stepward.engine.fold import Draft
+from stepward.definition.manifest import Manifest
+from stepward.engine import operators
 from stepward.engine.restart import repeatable, require_acknowledged, this_visit
-from stepward.engine.run import Run
 from stepward.engine.step import longest_window
 from stepward.errors import Refusal
 from stepward.formats import Json, dumps
 from stepward.handlers.runs import RunHandler
-from stepward.manifest import Manifest
+from stepward.journal.fold import Draft
+from stepward.journal.state import Run
 from stepward.storage.machine import Machine
 from stepward.vault.sealer import Sealer
 
@@ -134,7 +134,7 @@ class Steering:
             if message is not None:
                 draft.add("message", text=message)
             if body.breakpoints:
-                people.set_breakpoints(draft, graph, body.breakpoints)
+                operators.set_breakpoints(draft, graph, body.breakpoints)
             self.runs.vault.deposit(run_id, sealer.fresh)
             return draft.run
 
@@ -155,7 +155,7 @@ class Steering:
             )
             if keyed.get("key") in run.keys:
                 return require_same_request(run.keys[keyed["key"]], keyed["request"])
-            secret = people.awaited_reply(draft).get("sensitive")
+            secret = operators.awaited_reply(draft).get("sensitive")
             return draft.add(
                 "message",
                 text=self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer),
@@ -175,11 +175,11 @@ class Steering:
 
         def decide(draft: Draft) -> None:
             run = draft.run
-            _, call = people.open_approval(run, approval_id, draft.now)
+            _, call = operators.open_approval(run, approval_id, draft.now)
             text, changes = self.sealed(run, [comment or "", edits])
-            ballot = people.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
-            args = people.edited_arguments(call, changes)
-            people.vote(draft, ballot, self_approval=self.settings.self_approval)
+            ballot = operators.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
+            args = operators.edited_arguments(call, changes)
+            operators.vote(draft, ballot, self_approval=self.settings.self_approval)
             if args is not None:
                 request = {
                     "op": "validate",
@@ -197,14 +197,14 @@ class Steering:
         caller.require("operator")
 
         def decide(draft: Draft) -> None:
-            people.resolve(draft, body.call_id, body.happened, self.sealed(draft.run, body.data))
+            operators.resolve(draft, body.call_id, body.happened, self.sealed(draft.run, body.data))
 
         return self.change(caller, run_id, "resolve", decide)
 
     def cancel(self, caller: Caller, run_id: str, reason: str) -> Json:
         def decide(draft: Draft) -> None:
             caller.require_control(draft.run)
-            people.cancel(draft, self.sealed(draft.run, reason))
+            operators.cancel(draft, self.sealed(draft.run, reason))
 
         self.change(caller, run_id, "cancel", decide)
         self.runs.finish_closing(run_id, caller.actor)
@@ -214,10 +214,10 @@ class Steering:
         def decide(draft: Draft) -> None:
             run = draft.run
             caller.require_control(run)
-            people.require_open(run)
+            operators.require_open(run)
             if before is not None:
                 caller.require("operator")
-                people.set_breakpoints(draft, self.runs.manifests.get(run.manifest).graph, before)
+                operators.set_breakpoints(draft, self.runs.manifests.get(run.manifest).graph, before)
             elif not run.hold or ("operator" in caller.rights and run.hold != caller.principal):
                 draft.add("pause_requested", by=caller.principal)
 
@@ -229,7 +229,7 @@ class Steering:
         def decide(draft: Draft) -> None:
             run = draft.run
             self.require_outsider(caller, run)
-            people.require_editable(run)
+            operators.require_editable(run)
             # A failed run's versions may have been pruned, and it will resume on this deploy's anyway.
             manifest = self.deployed(run.workflow, 409) if run.ending else self.runs.manifests.get(run.manifest)
             self.set_state(draft, manifest, edit, "" if run.ending else run.versions.get("stage", ""))
@@ -246,15 +246,15 @@ class Steering:
         kept = {name: value for name, value in draft.run.state.items() if name not in edit.clear}
         state = self.checked_state(manifest, kept | self.sealed(draft.run, edit.state), function)
         if state != draft.run.state:
-            people.edit_state(draft, manifest.graph, state)
+            operators.edit_state(draft, manifest.graph, state)
 
     def goto(self, caller: Caller, run_id: str, body: bodies.Goto) -> Json:
         def decide(draft: Draft) -> None:
             caller.require("operator")
             self.require_outsider(caller, draft.run)
-            people.require_at(draft.run, body.at)
+            operators.require_at(draft.run, body.at)
             graph, history = self.runs.manifests.get(draft.run.manifest).graph, self.facts(run_id, draft.run.seq)
-            people.goto(draft, graph, body.stage)
+            operators.goto(draft, graph, body.stage)
             require_acknowledged(repeatable(this_visit(history), graph, body.stage), body.acknowledge)
 
         return self.change(caller, run_id, "goto", decide)

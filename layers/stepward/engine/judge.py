@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
+from stepward.definition.graph import HANDOFF_PREFIX
+from stepward.definition.manifest import Manifest
 from stepward.engine.step import Step
 from stepward.errors import DefinitionError, InvalidValue
 from stepward.formats import Json
-from stepward.frozen import freeze
-from stepward.graph import HANDOFF_PREFIX
-from stepward.manifest import Manifest
 from stepward.rules import Call, Decision, Rule, RunInfo
 from stepward.shapes import Shape, Validated
+from stepward.values.frozen import freeze
 
 
 @dataclass

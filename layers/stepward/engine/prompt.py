@@ -2,11 +2,11 @@
 
 import re
 
-from stepward.engine.history import window
-from stepward.engine.runbook import nodes
+from stepward.definition.graph import HANDOFF_PREFIX
 from stepward.engine.step import Step, state_field
 from stepward.formats import Json, dumps
-from stepward.graph import HANDOFF_PREFIX
+from stepward.journal.history import window
+from stepward.kinds.runbook import nodes
 from stepward.models.protocol import Message, ModelRequest, ToolCall, ToolResult, ToolSchema
 
 STATE_FIELD = re.compile(r"\{state\.([A-Za-z_][\w.]*)\}")

@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 from stepward import limits
+from stepward.definition.graph import HANDOFF_PREFIX, Edge
 from stepward.engine.judge import Judge
-from stepward.engine.runbook import moves
 from stepward.engine.step import Step
 from stepward.errors import InvalidValue
 from stepward.formats import Json
-from stepward.graph import HANDOFF_PREFIX, Edge
+from stepward.kinds.runbook import moves
 
 MAX_STRIKES = 3
 

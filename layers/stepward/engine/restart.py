@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from stepward.engine.fold import Draft
-from stepward.engine.people import describe, reachable, require_gates_ahead
-from stepward.engine.run import Run
+from stepward.definition.graph import Graph
+from stepward.definition.manifest import Manifest
+from stepward.engine.operators import describe, reachable, require_gates_ahead
 from stepward.engine.step import Step
 from stepward.errors import Refusal
 from stepward.formats import Json
-from stepward.graph import Graph
-from stepward.manifest import Manifest
+from stepward.journal.fold import Draft
+from stepward.journal.state import Run
 
 
 def effects(facts: Iterable[Json]) -> dict[str, Json]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stepward.engine.fold import Draft
-from stepward.engine.run import Lane, Run
+from stepward.definition.graph import FALLBACKS, MAX_DIGRESSION_DEPTH, Claim, Edge, Graph, Stage
+from stepward.definition.manifest import Manifest
 from stepward.formats import Json
-from stepward.graph import FALLBACKS, MAX_DIGRESSION_DEPTH, Claim, Edge, Graph, Stage
-from stepward.manifest import Manifest
+from stepward.journal.fold import Draft
+from stepward.journal.state import Lane, Run
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from stepward.engine.fold import SHOWN
-from stepward.engine.run import Run
 from stepward.formats import Json
+from stepward.journal.fold import SHOWN
+from stepward.journal.state import Run
 from stepward.ledger import timestamp
 from stepward.limits import WINDOW
 from stepward.tools import idempotency_key

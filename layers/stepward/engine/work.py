@@ -1,10 +1,10 @@
 """Questions that policy shares with the other Lambdas: whose turn it is, and whether a closing run can end."""
 
-from stepward.engine.calls import Outcomes, take_in
-from stepward.engine.fold import Draft
-from stepward.engine.runbook.nodes import model_works
+from stepward.definition.manifest import Manifest
+from stepward.engine.dispatch import Outcomes, take_in
 from stepward.engine.step import Step
-from stepward.manifest import Manifest
+from stepward.journal.fold import Draft
+from stepward.kinds.runbook.nodes import model_works
 
 
 def worker_for(step: Step) -> str | None:

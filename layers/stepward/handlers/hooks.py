@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepward import ledger, trace
-from stepward.engine.run import PAUSES, Run
+from stepward.definition.graph import DAY
 from stepward.engine.view import approval_view
 from stepward.errors import StepInterrupted
 from stepward.formats import Json, dumps
-from stepward.frozen import freeze
-from stepward.graph import DAY
 from stepward.handlers.base import Handler, declared, entry_point
 from stepward.hooks import Hook, HookEvent
+from stepward.journal.state import PAUSES, Run
 from stepward.storage.archive import archive
 from stepward.storage.aws import Aws
 from stepward.storage.index import Index
 from stepward.storage.journal import Journal
+from stepward.values.frozen import freeze
 
 
 class HooksHandler(Handler):

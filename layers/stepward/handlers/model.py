@@ -12,8 +12,8 @@ from stepward.formats import Json
 from stepward.handlers.base import entry_point, names_in
 from stepward.handlers.runs import RunHandler
 from stepward.models.protocol import Model, ModelRequest, ModelResponse, models_in
-from stepward.plain import plain
 from stepward.storage.aws import Aws
+from stepward.values.plain import plain
 
 
 class ModelHandler(RunHandler):

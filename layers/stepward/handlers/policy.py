@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from stepward.engine import policy
-from stepward.engine.fold import Draft
+from stepward.engine import advance
 from stepward.engine.judge import Judge
-from stepward.engine.run import Run
 from stepward.engine.step import Step
 from stepward.errors import InvalidValue
 from stepward.formats import Json
 from stepward.handlers.base import declared, entry_point
 from stepward.handlers.runs import RunHandler
+from stepward.journal.fold import Draft
+from stepward.journal.state import Run
 from stepward.rules import Rule
 from stepward.storage.aws import Aws
 from stepward.storage.cache import Recent
@@ -46,12 +46,12 @@ class PolicyHandler(RunHandler):
                     "closing", status="failed", code="error", message="the state machine has left the journal's path"
                 )
             error = cursor.get("error", {}).get("Error", "")
-            policy.decide(self.step(draft, lane.branch), self._judge, self.observe(run, lane), error)
+            advance.decide(self.step(draft, lane.branch), self._judge, self.observe(run, lane), error)
         else:
             manifest = self.manifests.deployed[event["workflow"]]
             if manifest.digest != run.manifest:
                 self.manifests.publish(manifest)
-            policy.begin(Step(draft, manifest), event["versions"], resuming=event["op"] == "resume")
+            advance.begin(Step(draft, manifest), event["versions"], resuming=event["op"] == "resume")
         return run
 
     def _crashed(self, cursor: Json) -> Json:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from stepward.engine.calls import MAX_DISPATCHES, Outcomes, take_in
-from stepward.engine.fold import Draft
-from stepward.engine.run import Lane, Run
+from stepward.engine.dispatch import MAX_DISPATCHES, Outcomes, take_in
 from stepward.engine.step import Step
 from stepward.engine.work import close, may_propose
 from stepward.formats import Json
 from stepward.handlers.base import Handler
+from stepward.journal.fold import Draft
+from stepward.journal.state import Lane, Run
 from stepward.storage.aws import Aws
 from stepward.storage.grants import Grants
 from stepward.storage.journal import Journal

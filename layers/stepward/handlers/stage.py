@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import Any
 
 from stepward import limits, trace
+from stepward.definition.manifest import Manifest
 from stepward.engine.step import Step
 from stepward.errors import InvalidValue
 from stepward.formats import Json, dumps
-from stepward.frozen import freeze
 from stepward.handlers.base import entry_point
 from stepward.handlers.runs import RunHandler
-from stepward.manifest import Manifest
-from stepward.plain import plain
-from stepward.replay import Diverged, Visit, validation_problems
+from stepward.kinds.code.replay import Diverged, Visit, validation_problems
 from stepward.storage.aws import Aws
+from stepward.values.frozen import freeze
+from stepward.values.plain import plain
 from stepward.vault.sealer import Sealer
 from stepward.workflow import Transition
 
@@ -67,7 +67,7 @@ class StageHandler(RunHandler):
         """A whole proposal while slots are missing, then the part of one that completes them, then nothing."""
         if step.stage.kind != "collect" or step.lane.memo.get("done"):
             return {}
-        from stepward.slots.collector import Collector
+        from stepward.kinds.collect.collector import Collector
 
         return Collector(step, self._definition(step.manifest), sealer).advance()
 
@@ -76,7 +76,7 @@ class StageHandler(RunHandler):
         stored = collected.get("slots", run.slots)
         slots = freeze(stored)
         if any(stage.kind == "collect" for stage in step.graph.stages):
-            from stepward.slots.collector import view
+            from stepward.kinds.collect.collector import view
 
             slots = view(step, workflow, stored, collected.get("memo", step.lane.memo))
         visit = Visit(run, step.lane, step.now, slots)
@@ -94,7 +94,7 @@ class StageHandler(RunHandler):
             kept = {name: item for name, item in run.state.items() if name not in returned.clear}
             proposal["state"] = self._checked(step.manifest, kept | plain(dict(returned.update)))
         if stored and returned.clear:
-            from stepward.slots.collector import without
+            from stepward.kinds.collect.collector import without
 
             if (remaining := without(stored, list(returned.clear))) != stored:
                 proposal["slots"] = remaining

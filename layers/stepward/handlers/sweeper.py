@@ -4,11 +4,11 @@ import time
 from collections import Counter
 
 from stepward import trace
-from stepward.engine.fold import Draft
-from stepward.engine.run import Run
 from stepward.formats import Json
 from stepward.handlers.base import entry_point
 from stepward.handlers.runs import RunHandler
+from stepward.journal.fold import Draft
+from stepward.journal.state import Run
 from stepward.limits import LAMBDA_TIMEOUTS
 from stepward.storage.aws import Aws
 from stepward.storage.index import Index, summary

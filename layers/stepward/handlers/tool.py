@@ -7,13 +7,13 @@ from typing import Any
 from stepward import limits, trace
 from stepward.errors import InvalidValue, ToolError, ToolInterrupted
 from stepward.formats import Json, dumps
-from stepward.frozen import freeze
 from stepward.handlers.base import Handler, entry_point
-from stepward.plain import plain
 from stepward.storage.aws import Aws
 from stepward.storage.grants import Grants
 from stepward.storage.vault import unwrap
 from stepward.tools import Tool, ToolContext, idempotency_key
+from stepward.values.frozen import freeze
+from stepward.values.plain import plain
 from stepward.vault.sealer import Sealer
 
 

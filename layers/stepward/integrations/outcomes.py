@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any, ClassVar, TypeAlias
 
 from stepward.formats import Json, dumps
-from stepward.frozen import freeze
+from stepward.values.frozen import freeze
 
 
 @dataclass(frozen=True)

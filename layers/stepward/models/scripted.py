@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stepward.definition.graph import HANDOFF_PREFIX
 from stepward.errors import DefinitionError, InvalidValue, ModelError, ModelUnavailable
 from stepward.formats import dumps
-from stepward.graph import HANDOFF_PREFIX
 from stepward.models.protocol import ModelRequest, ModelResponse, ToolCall, Usage
 from stepward.models.transcript import estimate
-from stepward.plain import plain
+from stepward.values.plain import plain
 
 Turn = Mapping[str, Any]
 

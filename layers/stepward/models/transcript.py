@@ -9,7 +9,7 @@ from typing import Any
 
 from stepward.errors import InvalidValue
 from stepward.models.protocol import Message, ModelRequest, ToolCall, ToolResult, Usage
-from stepward.plain import plain
+from stepward.values.plain import plain
 
 #: Stands where a provider needs text and there is none.
 NOTHING = "(empty)"

@@ -6,9 +6,9 @@ from decimal import MAX_PREC, Decimal, localcontext
 from enum import Enum
 from typing import Any
 
-from stepward.plain import decimal_text
 from stepward.shapes.tree import MAPPINGS, Node, Tree, children
 from stepward.shapes.values import fields_of, is_root
+from stepward.values.plain import decimal_text
 
 #: A step is a field's name, or None for "each value of a mapping". Lists need no step.
 Path = tuple[str | None, ...]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
 
-from stepward.plain import simpler, walk
+from stepward.values.plain import simpler, walk
 from stepward.vault.detectors import TOKEN
 
 

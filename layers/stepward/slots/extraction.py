@@ -11,7 +11,7 @@ from typing import Any
 
 from stepward.errors import InvalidValue
 from stepward.formats import Json, dumps
-from stepward.replay import unfenced
+from stepward.kinds.code.replay import unfenced
 from stepward.slots import reading
 from stepward.slots.form import Form, Slot
 from stepward.vault.detectors import TOKEN

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from stepward.formats import Json
-from stepward.frozen import freeze
 from stepward.slots.form import Group, Slot
+from stepward.values.frozen import freeze
 
 
 def decoded(slot: Slot, stored: Any) -> Any:

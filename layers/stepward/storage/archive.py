@@ -3,8 +3,8 @@
 from botocore.exceptions import ClientError
 
 from stepward import ledger
-from stepward.engine.run import Run
 from stepward.formats import dumps
+from stepward.journal.state import Run
 from stepward.storage.aws import Aws, error_code
 from stepward.storage.journal import Journal
 

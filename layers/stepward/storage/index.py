@@ -3,9 +3,9 @@
 import secrets
 from collections.abc import Iterator
 
-from stepward.engine.run import Run
+from stepward.definition.graph import DAY
 from stepward.formats import Json
-from stepward.graph import DAY
+from stepward.journal.state import Run
 from stepward.ledger import sha256
 from stepward.storage.aws import Aws, Table
 

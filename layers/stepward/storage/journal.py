@@ -7,10 +7,10 @@ from itertools import islice
 from typing import TypeVar
 
 from stepward import ledger, trace
-from stepward.engine.fold import Draft, fold
-from stepward.engine.run import SHAPE, Run
 from stepward.errors import FormatError, StepInterrupted
 from stepward.formats import FORMAT, Json, dumps
+from stepward.journal.fold import Draft, fold
+from stepward.journal.state import SHAPE, Run
 from stepward.storage.aws import Aws, Table
 from stepward.storage.cache import Recent
 from stepward.storage.index import Index, summary

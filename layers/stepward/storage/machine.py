@@ -4,7 +4,7 @@ import json
 
 from botocore.exceptions import ClientError
 
-from stepward.engine.run import Run
+from stepward.journal.state import Run
 from stepward.storage.aws import Aws, error_code
 from stepward.storage.index import Index
 

@@ -3,8 +3,8 @@
 from functools import cached_property
 from pathlib import Path
 
+from stepward.definition.manifest import Manifest
 from stepward.errors import FormatError
-from stepward.manifest import Manifest
 from stepward.storage.aws import Aws
 from stepward.storage.cache import Recent
 

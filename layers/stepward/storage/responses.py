@@ -6,13 +6,13 @@ from dataclasses import asdict
 from botocore.exceptions import BotoCoreError, ClientError
 
 from stepward import trace
-from stepward.engine.run import Run
 from stepward.errors import InvalidValue
 from stepward.formats import Json, dumps
+from stepward.journal.state import Run
 from stepward.ledger import sha256
 from stepward.models.protocol import ModelRequest, ModelResponse, ToolCall
-from stepward.plain import plain
 from stepward.storage.aws import INLINE_BYTES, Aws, Table
+from stepward.values.plain import plain
 
 
 class ResponseCache:

@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from stepward import ledger
+from stepward.definition.graph import DAY
 from stepward.errors import Refusal
-from stepward.graph import DAY
 from stepward.storage.aws import Aws, Table
 from stepward.storage.family import Family
 from stepward.storage.index import Index

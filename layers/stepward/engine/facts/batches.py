@@ -1,9 +1,9 @@
 """Facts about a batch of calls: decisions, approvals, dispatch and results."""
 
 from stepward.engine.facts.reducer import count_call, fulfil, reduces, remember, spent, wake
-from stepward.engine.history import excerpt
-from stepward.engine.run import Lane, Run
 from stepward.formats import Json
+from stepward.journal.history import excerpt
+from stepward.journal.state import Lane, Run
 
 
 @reduces

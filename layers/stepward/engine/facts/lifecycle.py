@@ -1,8 +1,8 @@
 """Facts about a run as a whole: its beginning, its ending, and what operators do to it."""
 
 from stepward.engine.facts.reducer import REDUCERS, count_call, reduces, spent, wake
-from stepward.engine.run import Lane, Run
 from stepward.formats import Json
+from stepward.journal.state import Lane, Run
 
 
 @reduces

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
-from stepward.engine.history import window
-from stepward.engine.run import Lane, Run
 from stepward.formats import Json
+from stepward.journal.history import window
+from stepward.journal.state import Lane, Run
 
 Reducer = Callable[[Run, Lane, Json], None]
 REDUCERS: dict[str, Reducer] = {}

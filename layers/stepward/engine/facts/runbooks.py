@@ -1,9 +1,9 @@
 """What the journal records of a node's visit. `runbook/nodes.py` describes the memo that these keep."""
 
 from stepward.engine.facts.reducer import reduces, remember, wake
-from stepward.engine.run import Lane, Run
-from stepward.engine.runbook.nodes import attempts
 from stepward.formats import Json
+from stepward.journal.state import Lane, Run
+from stepward.kinds.runbook.nodes import attempts
 
 _RESULT = ("id", "kind", "summary", "evidence", "blocking", "passed", "detail")
 

@@ -1,8 +1,8 @@
 """Facts about moving between stages, what is proposed in them, and the conversation."""
 
 from stepward.engine.facts.reducer import fulfil, reduces, remember, spent, wake
-from stepward.engine.run import Lane, Run
 from stepward.formats import Json
+from stepward.journal.state import Lane, Run
 from stepward.limits import WINDOW
 
 

@@ -1,0 +1,1 @@
+"""Reads workflows and tools from Python source, running none of it."""

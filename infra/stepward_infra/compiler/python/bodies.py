@@ -1,0 +1,374 @@
+"""Reads a stage's body, and the helpers that it uses, for the exits that it can return and the tools that it calls.
+
+The analysis ignores the order of statements. Each variable stands for everything that is ever assigned to it, and
+those sets grow until nothing changes. A body passes only if all that it can return is a known transition.
+"""
+
+import ast
+import inspect
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from stepward.workflow import Transition, Workflow
+from stepward_infra.compiler.problems import Code, Place, Problem
+from stepward_infra.compiler.python.expressions import DYNAMIC, Evaluator, attribute
+from stepward_infra.compiler.python.scopes import Scope, scope_of
+from stepward_infra.compiler.python.source import Sources
+from stepward_infra.compiler.python.values import (
+    EXITS,
+    TRANSITION,
+    UNKNOWN,
+    Class,
+    Declared,
+    Exit,
+    External,
+    Function,
+    Member,
+    Module,
+    is_stage,
+    target_of,
+)
+
+Values = set[Any]
+
+#: Decorators that leave what a function returns as it is.
+TRANSPARENT = {
+    External(f"{module}.{name}") for module in ("typing", "typing_extensions") for name in ("override", "final")
+}
+_STATIC, _CLASS, _PROPERTY = (External(f"builtins.{name}") for name in ("staticmethod", "classmethod", "property"))
+_FOLLOWED = {*TRANSPARENT, _STATIC, _CLASS, _PROPERTY, External("abc.abstractmethod")}
+_HARMLESS = {
+    External(f"builtins.{name}") for name in ("print", "repr", "str", "id", "isinstance", "hasattr", "type", "super")
+}
+_BY_NAME = {f"builtins.{name}" for name in ("getattr", "setattr", "delattr", "vars")}
+_SIGNATURES = {kind: inspect.signature(getattr(Transition, method)) for method, kind in EXITS.items()}
+_ASYNC_METHODS = {name for name, method in vars(Workflow).items() if inspect.iscoroutinefunction(method)}
+#: The only outside names whose attributes matter. Following all others, `node = node.parent` would never settle.
+_NAMESPACES = ("stepward", "stepward.workflow", TRANSITION.name, "builtins", "importlib")
+_INTERNALS = ("_visit", "__dict__", "__getattribute__", "__getattr__", "__setattr__")
+
+
+class _Is(Enum):
+    SELF = auto()
+    TOOLS = auto()
+    SUPER = auto()
+    #: `self.ask`, `self.generate` or `self.sleep`.
+    ASYNC_METHOD = auto()
+    #: What calling one of those, or a tool, gives until it is awaited.
+    AWAITABLE = auto()
+
+
+@dataclass(frozen=True)
+class _Tool:
+    name: str
+
+
+@dataclass(frozen=True)
+class _Bound:
+    function: Function
+    receiver: Any
+
+
+@dataclass(frozen=True)
+class _Coroutine:
+    function: Function
+
+
+@dataclass(eq=False)
+class _Frame:
+    function: Function
+    scope: Scope
+    parent: "_Frame | None"
+    variables: dict[str, Values]
+    results: Values = field(default_factory=set)
+
+
+@dataclass
+class Body:
+    """What a body can do, and where each is first written."""
+
+    exits: dict[tuple[str, str | None], Place] = field(default_factory=dict)
+    tools: dict[str, Place] = field(default_factory=dict)
+    followed: list[Function] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_body(sources: Sources, workflow: Class, stage: str, method: Function) -> Body:
+    return _Reader(sources, workflow, stage).read(method)
+
+
+class _Reader:
+    def __init__(self, sources: Sources, workflow: Class, stage: str) -> None:
+        self.sources = sources
+        self.workflow = workflow
+        self.stage = stage
+        self.frames: dict[Function, _Frame] = {}
+        self.enclosing: dict[Function, _Frame] = {}
+        self.stored: set[str] = set()
+        self.built: set[Exit] = set()
+        #: What each expression was found to be. The last pass changes nothing, so its answers are final.
+        self.this_pass: dict[ast.expr, Values] = {}
+        self.changed = False
+        self.body = Body()
+
+    def read(self, method: Function) -> Body:
+        top = self._enter(method, [{_Is.SELF}], {})
+        while self.changed:
+            self.changed = False
+            self.this_pass.clear()
+            for frame in list(self.frames.values()):
+                self._propagate(frame)
+        for frame in list(self.frames.values()):
+            self._inspect(frame)
+        self._collect(top)
+        self.body.followed = list(self.frames)
+        return self.body
+
+    # What each expression can be.
+
+    def _grow(self, known: Values, more: Values) -> None:
+        if not more <= known:
+            known |= more
+            self.changed = True
+
+    def _enter(self, function: Function, args: list[Values], keywords: dict[str, Values]) -> _Frame:
+        frame = self.frames.get(function) or self._open(function)
+        given = dict(zip(frame.scope.positional, args, strict=False)) | keywords
+        for name in frame.scope.parameters:
+            # Text is not passed on: a target is written where its transition is built.
+            values = {UNKNOWN if isinstance(each, str | Member) else each for each in given.get(name, [UNKNOWN])}
+            self._grow(frame.variables[name], values)
+        return frame
+
+    def _open(self, function: Function) -> _Frame:
+        scope, module = scope_of(function.node), function.module
+        variables: dict[str, Values] = {name: set() for name in (*scope.parameters, *scope.assigned)}
+        frame = self.frames[function] = _Frame(function, scope, self.enclosing.get(function), variables)
+        bound: list[tuple[str, Any]] = [(name, UNKNOWN) for name in scope.opaque]
+        for statement in scope.imports:
+            bound += self.sources.imported(module, statement).items()
+        for node in scope.functions:
+            decorators = [Evaluator(module).reference(each) for each in node.decorator_list]
+            inner = Function(node, module, decorators, function.owner)
+            self.enclosing[inner] = frame
+            bound.append((node.name, inner))
+        for name, value in bound:
+            variables.setdefault(name, set()).add(_hashable(value))
+        self.changed = True
+        return frame
+
+    def _propagate(self, frame: _Frame) -> None:
+        scope = frame.scope
+        for name, nodes in scope.assigned.items():
+            self._grow(frame.variables[name], self._any(frame, nodes))
+        for stored in scope.stores:
+            if _Is.SELF in self._values(frame, stored.value):
+                self._grow(self.stored, {stored.attr})
+        for call in scope.calls:
+            self._values(frame, call)
+        for node, parent in scope.references:
+            if not isinstance(parent, ast.Call) or parent.func is not node:
+                for value in self._values(frame, node):
+                    if isinstance(value, Function | _Bound):  # handed on, so it may be called with anything
+                        self._invoke(value, [], {})
+        self._grow(frame.results, self._any(frame, (each.value for each in scope.returns)))
+
+    def _any(self, frame: _Frame, nodes: Iterable[ast.expr | None]) -> Values:
+        return {value for node in nodes for value in (self._values(frame, node) if node else [None])}
+
+    def _values(self, frame: _Frame, node: ast.expr) -> Values:
+        values = self.this_pass.get(node)
+        if values is None:
+            values = self.this_pass[node] = self._evaluate(frame, node)
+        return values
+
+    def _evaluate(self, frame: _Frame, node: ast.expr) -> Values:
+        if isinstance(node, ast.Name):
+            holder: _Frame | None = frame
+            while holder and node.id not in holder.variables:
+                holder = holder.parent
+            if holder:
+                return set(holder.variables[node.id])
+            return {_hashable(Evaluator(frame.function.module).lookup(node.id))}
+        if isinstance(node, ast.Attribute):
+            return {each for base in self._values(frame, node.value) for each in self._member(frame, base, node.attr)}
+        if isinstance(node, ast.Constant):
+            return {node.value}
+        if isinstance(node, ast.Call):
+            return self._call(frame, node)
+        if isinstance(node, ast.Await):
+            awaited = self._values(frame, node.value)
+            results = (
+                self.frames[each.function].results if isinstance(each, _Coroutine) else [UNKNOWN] for each in awaited
+            )
+            return {value for each in results for value in each}
+        if isinstance(node, ast.IfExp):
+            return self._any(frame, (node.body, node.orelse))
+        if isinstance(node, ast.BoolOp):
+            return self._any(frame, node.values)
+        return self._values(frame, node.value) if isinstance(node, ast.NamedExpr) else {UNKNOWN}
+
+    def _member(self, frame: _Frame, base: Any, name: str) -> Values:
+        if base is _Is.TOOLS:
+            return {_Tool(name)}
+        if isinstance(base, External) and base.name not in _NAMESPACES:
+            return {UNKNOWN}
+        if base is not _Is.SELF and base is not _Is.SUPER:
+            found = _hashable(attribute(base, name))
+            return {_Bound(found, base) if isinstance(found, Function) and _CLASS in found.decorators else found}
+        if name == "tools":
+            return {_Is.TOOLS}
+        if name in _ASYNC_METHODS:
+            return {_Is.ASYNC_METHOD}
+        owner = self.workflow.owner_of(name, after=frame.function.owner if base is _Is.SUPER else None)
+        found = _hashable(owner.names[name]) if owner else UNKNOWN
+        values = {found}
+        if isinstance(found, Function) and _STATIC not in found.decorators:
+            method = _Bound(found, self.workflow if _CLASS in found.decorators else _Is.SELF)
+            values = self._invoke(method, [], {}) if _PROPERTY in found.decorators else {method}
+        return values | {UNKNOWN} if name in self.stored else values
+
+    def _call(self, frame: _Frame, call: ast.Call) -> Values:
+        results: Values = set()
+        for callee in self._values(frame, call.func):
+            if isinstance(callee, Function | _Bound):
+                starred = next((i for i, each in enumerate(call.args) if isinstance(each, ast.Starred)), None)
+                args = [self._values(frame, each) for each in call.args[:starred]]
+                keywords = {each.arg: self._values(frame, each.value) for each in call.keywords if each.arg}
+                results |= self._invoke(callee, args, keywords)
+            elif isinstance(callee, _Tool) or callee is _Is.ASYNC_METHOD:
+                results.add(_Is.AWAITABLE)
+            elif isinstance(callee, External) and callee.exit:
+                results |= self._exits(frame, call, callee.exit)
+            else:
+                results.add(_Is.SUPER if callee == External("builtins.super") and not call.args else UNKNOWN)
+        return results
+
+    def _invoke(self, callee: Function | _Bound, args: list[Values], keywords: dict[str, Values]) -> Values:
+        function = callee.function if isinstance(callee, _Bound) else callee
+        frame = self._enter(function, [{callee.receiver}, *args] if isinstance(callee, _Bound) else args, keywords)
+        if frame.scope.yields or not all(_hashable(each) in _FOLLOWED for each in function.decorators):
+            return {UNKNOWN}
+        return {_Coroutine(function)} if isinstance(function.node, ast.AsyncFunctionDef) else set(frame.results)
+
+    def _exits(self, frame: _Frame, call: ast.Call, kind: str) -> Values:
+        argument = target_of(call) if kind == "to" else None
+        targets = self._values(frame, argument) if argument else {None}
+        module = frame.function.module
+        exits = {Exit(kind, str(each) if isinstance(each, str) else None, call, module) for each in targets}
+        self.built |= exits
+        return exits
+
+    # What is wrong with it.
+
+    def _refuse(self, code: Code, place: Place, message: str, fix: str) -> None:
+        self.body.problems.append(Problem(code, *place, f"stage {self.stage!r} {message}", fix))
+
+    def _inspect(self, frame: _Frame) -> None:
+        module = frame.function.module
+        for node, parent in frame.scope.references:
+            for value in self._values(frame, node):
+                if isinstance(value, _Tool):
+                    self.body.tools.setdefault(value.name, module.at(node))
+                elif fault := self._misuse(frame, value, node, parent):
+                    shown = parent if isinstance(parent, ast.expr) else node
+                    message = f"uses {module.brief(shown)}, which the checker cannot follow"
+                    self._refuse(Code.DYNAMIC_CODE, module.at(node), message, fault)
+        for node in frame.scope.consumed:  # an awaitable is always true, so this would let everyone through a gate
+            values = self._values(frame, node)
+            if values and all(each is _Is.AWAITABLE or isinstance(each, _Coroutine) for each in values):
+                self._refuse(Code.NOT_AWAITED, module.at(node), f"never awaits {module.brief(node)}", "add `await`")
+        for stored in frame.scope.stores:
+            if any(
+                isinstance(each, Class | Module) or each == TRANSITION for each in self._values(frame, stored.value)
+            ):
+                fix = "a body is replayed, so keep what changes in the run's state, with `update=`"
+                self._refuse(Code.DYNAMIC_CODE, module.at(stored), f"assigns to {module.brief(stored)}", fix)
+
+    def _misuse(self, frame: _Frame, value: Any, node: ast.expr, parent: ast.AST) -> str | None:
+        """The fix, if this use of a name hides a transition or a tool call."""
+        call = parent if isinstance(parent, ast.Call) else None
+        by_name = "choose with `if` or `match`, and write out each transition and tool call"
+        if isinstance(value, External):
+            if value.name in DYNAMIC or value.name == "importlib.import_module":
+                return by_name
+            if call and call.func is node and value == TRANSITION:
+                return "build it with Transition.to, .complete, .reject, .fail or .pop"
+            if call and call.func is node and value.name in _BY_NAME:
+                subjects = self._any(frame, call.args[:1])
+                return (
+                    by_name
+                    if any(isinstance(each, Module) or each in (TRANSITION, self.workflow) for each in subjects)
+                    else None
+                )
+        elif isinstance(value, Declared) and is_stage(value) and call and call.func is node:
+            return f"a stage cannot be called: return Transition.to({value.name!r}), or share a plain method"
+        elif value is _Is.SELF or value is _Is.TOOLS:
+            if isinstance(parent, ast.Attribute):
+                return by_name if parent.attr in _INTERNALS else None
+            if not self._stays_in_sight(frame, node, parent):
+                return f"{by_name}; `self` and `self.tools` may be passed only to the project's own functions"
+        return None
+
+    def _stays_in_sight(self, frame: _Frame, node: ast.expr, parent: ast.AST) -> bool:
+        if isinstance(parent, ast.Call):
+            if any(isinstance(each, ast.Starred) for each in parent.args):
+                return False
+            return all(self._receives(callee, parent, node) for callee in self._values(frame, parent.func))
+        return isinstance(parent, ast.FormattedValue) or any(node in each for each in frame.scope.assigned.values())
+
+    def _receives(self, callee: Any, call: ast.Call, argument: ast.expr) -> bool:
+        """Whether the argument lands in a named parameter of a function that is followed."""
+        if not isinstance(callee, Function | _Bound):
+            return callee in _HARMLESS
+        scope = self.frames[callee.function if isinstance(callee, _Bound) else callee].scope
+        if argument in call.args:
+            return call.args.index(argument) + isinstance(callee, _Bound) < len(scope.positional)
+        return any(each.value is argument and each.arg in scope.parameters for each in call.keywords)
+
+    def _collect(self, top: _Frame) -> None:
+        module = top.function.module
+        for statement in top.scope.returns:
+            values = self._any(top, [statement.value])
+            others = {each for each in values if not isinstance(each, Exit)}
+            # A helper may give None for "carry on", which the body tests for.
+            if others - {None} or values == {None}:
+                shown = module.brief(statement.value) if statement.value else "nothing"
+                fix = "return Transition.to, .complete, .reject, .fail or .pop, here or from a plain function or method"
+                if any(isinstance(each, _Coroutine) for each in others):
+                    fix = "await it"
+                message = f"returns {shown}, which is not a transition that the checker can read"
+                self._refuse(Code.OPAQUE_RETURN, module.at(statement), message, fix)
+        returned = {each for each in top.results if isinstance(each, Exit)}
+        hidden = bool(self.body.problems)
+        for each in sorted(returned | self.built, key=lambda each: (*each.module.at(each.node), each.target or "")):
+            place, brief = each.module.at(each.node), each.module.brief
+            if fault := _wrong_arguments(each):
+                self._refuse(Code.OPAQUE_RETURN, place, f"cannot build {brief(each.node)}", fault)
+            if each.kind == "to" and each.target is None:
+                fix = 'name the stage with a literal or a constant, as in `Transition.to("a" if ok else "b")`'
+                self._refuse(Code.COMPUTED_TARGET, place, f"computes its target in {brief(each.node)}", fix)
+            elif each in returned or hidden:
+                self.body.exits.setdefault((each.kind, each.target), place)
+            else:
+                message = f"builds {brief(each.node)} and never returns it"
+                self._refuse(Code.DROPPED_TRANSITION, place, message, "a transition does nothing until it is returned")
+
+
+def _wrong_arguments(built: Exit) -> str | None:
+    call = built.node
+    keywords = dict.fromkeys(each.arg or "" for each in call.keywords)
+    if "" not in keywords and not any(isinstance(each, ast.Starred) for each in call.args):
+        try:
+            _SIGNATURES[built.kind].bind(*call.args, **keywords)
+        except TypeError as error:
+            return str(error)
+    return None
+
+
+def _hashable(value: Any) -> Any:
+    """Containers can change while the workflow runs, so nothing is read from them."""
+    held = value.value if isinstance(value, Member) else value
+    return UNKNOWN if isinstance(held, list | tuple | dict) else value

@@ -1,0 +1,75 @@
+"""Reads the `@tool` declarations in `functions/tools/`."""
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepward.definition.graph import HANDOFF_PREFIX, ToolInfo
+from stepward_infra.compiler.checks import NAME
+from stepward_infra.compiler.problems import Code, Problem
+from stepward_infra.compiler.python.expressions import Evaluator
+from stepward_infra.compiler.python.options import read_options
+from stepward_infra.compiler.python.values import Declared, Function, Module
+
+_IMPORT = re.compile(r"from\s+[\w.]*tools\b")
+
+
+@dataclass(frozen=True)
+class ToolSource:
+    #: Such as "functions.tools.orders".
+    module: str
+    path: Path
+    info: ToolInfo
+    line: int = 0
+
+
+def read_tools(modules: list[Module], problems: list[Problem]) -> dict[str, ToolSource]:
+    tools: dict[str, ToolSource] = {}
+    first: dict[str, Function] = {}
+    for module in modules:
+        for function in (each for each in module.functions if each.is_tool):
+            name, place = function.node.name, module.at(function.node)
+            if name in first:
+                file, line = first[name].module.at(first[name].node)
+                message = f"tool {name!r} is also defined at {file}:{line}"
+                problems.append(Problem(Code.DUPLICATE, *place, message, "rename or remove one"))
+                continue
+            first[name] = function
+            rebound = sum(each.node.name == name and each.is_tool for each in module.functions) > 1
+            if module.names.get(name) is not function and not rebound:
+                message = f"tool {name!r} is inside a block or a class, or is replaced later"
+                problems.append(Problem(Code.OPAQUE_DEFINITION, *place, message, "define it once, at the top level"))
+            if not NAME.fullmatch(name) or name.startswith(HANDOFF_PREFIX):
+                fix = f"use at most 64 ASCII letters, digits and underscores, and do not start with {HANDOFF_PREFIX!r}"
+                problems.append(Problem(Code.BAD_NAME, *place, f"a tool cannot be called {name!r}", fix))
+            declared = next(
+                (each for each in function.decorators if isinstance(each, Declared) and each.kind == "tool"), None
+            )
+            options = read_options(declared, f"tool {name!r}", problems) if declared else {}
+            tools[name] = ToolSource(module.name, module.path, ToolInfo(name, **options), function.node.lineno)
+    return dict(sorted(tools.items()))
+
+
+def direct_calls(tools: dict[str, ToolSource], tool_modules: list[Module], others: list[Module]) -> list[Problem]:
+    """Code that would run a tool's function itself, with no policy, no approval and no record."""
+    problems = []
+    for module in (each for each in others if each not in tool_modules and _IMPORT.search(each.source)):
+        for node in _nodes(module):
+            if isinstance(node, ast.ImportFrom) and ".tools" in f".{node.module}":
+                for name in (alias.name for alias in node.names if alias.name in tools):
+                    fix = f"list it as {name!r}, and call it with `await self.tools.{name}(...)`"
+                    problems.append(Problem(Code.DIRECT_CALL, *module.at(node), f"tool {name!r} is imported", fix))
+    for module in tool_modules:
+        for node in _nodes(module):
+            callee = Evaluator(module).reference(node.func) if isinstance(node, ast.Call) else None
+            name = callee.node.name if isinstance(callee, Function) and callee.is_tool else ""
+            if name in tools and tools[name].info.is_guarded:
+                fix = "have the model or a stage ask for it, so that policy judges the call"
+                problems.append(Problem(Code.DIRECT_CALL, *module.at(node), f"tool {name!r} is called directly", fix))
+    return problems
+
+
+def _nodes(module: Module) -> Iterable[ast.AST]:
+    return () if module.problems else ast.walk(ast.parse(module.source))

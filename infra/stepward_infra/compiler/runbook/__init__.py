@@ -1,0 +1,1 @@
+"""Reads runbooks from YAML."""

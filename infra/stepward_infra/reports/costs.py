@@ -1,0 +1,63 @@
+"""What many runs would cost: the counts of one, times the table of prices."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from stepward.formats import Json
+from stepward_infra.reports.prices import MILLION, PLACEHOLDER, Prices
+
+LEFT_OUT = ("API Gateway", "polling", "KMS", "CloudWatch", "X-Ray", "storage", "what tools call")
+_COUNTED = ("transitions", "lambda_invocations", "write_units", "read_units", "s3_requests")
+
+
+@dataclass(frozen=True)
+class Durations:
+    """A local run cannot say how long a Lambda takes on AWS, so this is assumed."""
+
+    invocation_ms: int
+    #: Added for each call of a model, because its Lambda is billed while it waits.
+    model_ms: int
+    memory_mb: int
+
+    def gb_seconds(self, invocations: int, model_calls: int) -> float:
+        return (invocations * self.invocation_ms + model_calls * self.model_ms) / 1000 * self.memory_mb / 1024
+
+
+@dataclass(frozen=True)
+class Line:
+    item: str
+    per_run: float
+    #: Of a million.
+    price: float
+    #: "counted", "assumed", or "placeholder" for the tokens of a model that has no price.
+    basis: str = "counted"
+
+    def dollars(self, runs: int) -> float:
+        return self.per_run * runs * self.price / MILLION
+
+
+def aws_lines(usage: Mapping[str, int], responses: Sequence[Json], durations: Durations, prices: Prices) -> list[Line]:
+    """`responses` are the run's `model_response` facts."""
+    seconds = durations.gb_seconds(usage["lambda_invocations"], len(_asked(responses)))
+    counted = [Line(name, usage[name], getattr(prices, name)) for name in _COUNTED]
+    return [*counted, Line("lambda_gb_seconds", seconds, prices.lambda_gb_seconds, "assumed")]
+
+
+def model_lines(responses: Sequence[Json], prices: Prices) -> list[Line]:
+    tokens: Counter[tuple[str, str]] = Counter()
+    for response in _asked(responses):
+        tokens.update({(response["model"], side): response["usage"][side] for side in ("input", "output")})
+    return [
+        Line(
+            f"{model}.{side}_tokens",
+            count,
+            getattr(prices.models.get(model, PLACEHOLDER), side),
+            "counted" if model in prices.models else "placeholder",
+        )
+        for (model, side), count in tokens.items()
+    ]
+
+
+def _asked(responses: Sequence[Json]) -> list[Json]:
+    return [response for response in responses if not response.get("cached")]

@@ -1,0 +1,45 @@
+"""What the compiler tells the Lambdas about one workflow: its graph, and what only importing the project reveals."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Self
+
+from stepward.definition.graph import Graph
+from stepward.formats import FORMAT, upcast
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Mappings by stage are keyed by its name; a branch of a `Parallel` is "stage.branch"."""
+
+    graph: Graph
+    #: "module:name" of the Python definition. Empty for a runbook.
+    source: str = ""
+    #: For each tool that a stage lists: `description`, `parameters` (JSON Schema), `shape`, `takes_context`.
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Every tool of the project. Calling one that the stage does not list is a violation, not a typo.
+    project_tools: list[str] = field(default_factory=list)
+    instructions: dict[str, str] = field(default_factory=dict)
+    #: For each agent with `output=`: `schema` (JSON Schema) and `shape`.
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: The personal-data detectors, as `stepward.vault.detectors.to_specs` writes them.
+    detectors: list[Any] = field(default_factory=list)
+
+    @cached_property
+    def text(self) -> str:
+        data = {each.name: getattr(self, each.name) for each in fields(self)}
+        return json.dumps({"v": FORMAT, **data, "graph": self.graph.to_json()}, separators=(",", ":"))
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        data = upcast("manifest", json.loads(text))
+        del data["v"]
+        manifest = cls(**{**data, "graph": Graph.from_json(data["graph"])})
+        manifest.__dict__["text"] = text  # its digest is that of the stored bytes, whichever release wrote them
+        return manifest

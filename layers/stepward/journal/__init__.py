@@ -1,0 +1,1 @@
+"""The stored facts, and the state that they fold into."""

@@ -1,0 +1,58 @@
+"""The fold: from records, through their facts, to a run's state."""
+
+import json
+from typing import Any
+
+from stepward import ledger
+from stepward.engine.facts import REDUCERS
+from stepward.errors import FormatError
+from stepward.formats import Json, dumps
+from stepward.journal.state import Lane, Run
+from stepward.limits import WINDOW
+
+#: Facts that a run's JSON shows, and the array that each goes in.
+SHOWN = {
+    "message": "messages",
+    "said": "messages",
+    "answered": "messages",
+    "tool_result": "tool_results",
+    "outcome_unknown": "tool_results",
+}
+
+
+def apply(run: Run, fact: Json) -> None:
+    """Fold in one fact of the record numbered `run.seq`."""
+    reducer = REDUCERS.get(fact["type"])
+    if reducer is None:
+        raise FormatError(f"record {run.seq} holds a {fact['type']!r} fact, which this release does not know: upgrade")
+    for inherited in fact["facts"] if fact["type"] == "inherited" else ():
+        apply(run, inherited)
+    reducer(run, run.lanes.get(fact.get("branch", "")) or Lane(""), fact)
+    if (array := SHOWN.get(fact["type"])) and run.seq not in run.shown[array][-1:]:
+        run.shown[array] = [*run.shown[array][1 - WINDOW :], run.seq]
+
+
+def fold(run: Run, record: Json) -> None:
+    """Verify the next record, and fold it in."""
+    ledger.check_link(record, run.run_id, run.seq + 1, run.head)
+    run.seq, run.head = record["seq"], record["hash"]
+    for fact in ledger.facts_of(record):
+        apply(run, fact)
+
+
+class Draft:
+    """The next record. Each fact takes effect as it is added, so a decision sees its own earlier facts."""
+
+    def __init__(self, run: Run, now: float) -> None:
+        self.run = run
+        self.now = round(now, 3)
+        self.seq = run.seq + 1
+        self.texts: list[str] = []
+        self.facts: list[Json] = []
+
+    def add(self, kind: str, /, *, branch: str = "", **fields: Any) -> None:
+        fact = {"type": kind, **({"branch": branch} if branch else {}), **fields}
+        self.texts.append(dumps(fact))
+        self.facts.append(fact)
+        self.run.seq = self.seq
+        apply(self.run, json.loads(self.texts[-1]))  # the fold gets exactly what a later reader will

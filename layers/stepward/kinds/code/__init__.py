@@ -1,0 +1,1 @@
+"""Stages whose body is an async method."""

@@ -1,0 +1,217 @@
+"""Running a stage body against what it has already been told, until it returns or asks for something new.
+
+The body runs until it can go no further. What it is then waiting for is one round: all its tool calls as a batch, or
+else its first other request. Recorded rounds are answered in order, so tasks interleave the same way on every replay.
+"""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from stepward import limits
+from stepward.errors import InvalidValue, ModelError, ToolError
+from stepward.formats import Json, dumps
+from stepward.journal.state import Lane, Run
+from stepward.ledger import sha256
+from stepward.rules import MAX_WAIT
+from stepward.values.frozen import freeze
+from stepward.values.plain import plain
+
+_GENERATE_ATTEMPTS = 3
+
+
+class Diverged(BaseException):
+    """Not an `Exception`, so that a body's own `except` cannot hide it."""
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Tells when it has nothing left to run."""
+
+    busy = False
+
+    def call_soon(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        self.busy = True
+        return super().call_soon(*args, **kwargs)
+
+    def run_until_idle(self) -> None:
+        while self.busy:
+            self.call_soon(self.stop)
+            self.busy = False
+            self.run_forever()
+
+
+class _Tools:
+    def __init__(self, visit: "Visit") -> None:
+        self._visit = visit
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        async def call(*positional: Any, **args: Any) -> Any:
+            if positional:
+                raise TypeError(f"self.tools.{name} takes its arguments by keyword")
+            result = await self._visit.request({"kind": "calls", "name": name, "args": plain(args)})
+            if result["status"] != "ok":
+                raise ToolError(result["data"]["error"])
+            return freeze(result["data"])
+
+        return call
+
+
+class Visit:
+    """What `self` offers a body, for one replay."""
+
+    def __init__(self, run: Run, lane: Lane, now: float, slots: Any) -> None:
+        self.state: Any = None
+        self._states = [*lane.earlier_states, [len(lane.rounds) + 1, run.state]]
+        self.slots = slots
+        self.message = lane.message
+        self.tools = _Tools(self)
+        #: What the body has said or read that the journal does not have yet.
+        self.new_notes: list[Json] = []
+        self._lane, self._now = lane, now
+        self._notes = list(lane.notes)
+        self._waiting: list[tuple[Json, asyncio.Future[Any]]] = []
+        self._replaying = bool(lane.rounds)
+        self._divergence = ""
+
+    def play(self, body: Callable[[], Awaitable[Any]]) -> tuple[Json | None, Any]:
+        """Returns the next request, or None and what the body returned."""
+        loop = _Loop()
+        task = asyncio.ensure_future(body(), loop=loop)
+        try:
+            for index, recorded in enumerate([*self._lane.rounds, None]):
+                self._replaying = index < len(self._lane.rounds)
+                self.state = freeze(next(state for asked, state in self._states if index < asked))
+                loop.run_until_idle()
+                if self._divergence:
+                    raise Diverged(self._divergence)
+                if task.done():
+                    returned = task.result()
+                    if recorded:
+                        raise self._diverged(recorded["request"]["what"], "the end of the body")
+                    return None, returned
+                request, futures = self._next_round()
+                if recorded is None:
+                    return request, None
+                if recorded["request"]["digest"] != request["replayed"]["digest"]:
+                    raise self._diverged(recorded["request"]["what"], request["replayed"]["what"])
+                results = recorded["result"] if request["kind"] == "calls" else [recorded["result"]]
+                for future, result in zip(futures, results, strict=True):
+                    future.set_result(result)
+            raise AssertionError("the last round returns")
+        finally:
+            self._abandon(loop)
+
+    def _abandon(self, loop: _Loop) -> None:
+        """Unwind the body. What its `finally` blocks say or ask on the way out did not happen."""
+        kept, self._replaying = list(self.new_notes), False
+        loop.set_exception_handler(lambda *_: None)
+        for task in asyncio.all_tasks(loop):
+            task.cancel()
+        loop.run_until_idle()
+        loop.close()
+        self.new_notes = kept
+
+    def _next_round(self) -> tuple[Json, list[asyncio.Future[Any]]]:
+        waiting = [each for each in self._waiting if not each[1].done()]
+        if not waiting:
+            raise RuntimeError(
+                "the body awaits something that cannot be replayed: use self.sleep, or put the work in a tool"
+            )
+        calls = [each for each in waiting if each[0]["kind"] == "calls"][: limits.CALLS_IN_BATCH]
+        taken = calls or waiting[:1]
+        self._waiting = [each for each in waiting if not any(each is other for other in taken)]
+        request = dict(taken[0][0])
+        if calls:
+            request = {"kind": "calls", "calls": [{"name": each["name"], "args": each["args"]} for each, _ in calls]}
+        return {**request, "replayed": {"digest": sha256(dumps(request))[:32], "what": _describe(request)}}, [
+            f for _, f in taken
+        ]
+
+    def _diverged(self, recorded: str, replayed: str) -> Diverged:
+        self._divergence = (
+            f"stage {self._lane.stage!r} diverged on replay: the journal has {recorded}, "
+            f"but the body now reaches {replayed}. "
+            "A body may depend only on the state and on what self gives it"
+        )
+        return Diverged(self._divergence)
+
+    async def request(self, request: Json) -> Any:
+        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, future))
+        return await future
+
+    async def ask(self, question: str, sensitive: bool) -> str:
+        self.message = await self.request(
+            {"kind": "ask", "question": _text("ask", question), "sensitive": bool(sensitive)}
+        )
+        return str(self.message)
+
+    async def sleep(self, duration: float | timedelta) -> None:
+        seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+        if not 0 <= seconds <= MAX_WAIT:
+            raise ValueError("self.sleep takes between 0 seconds and 360 days")
+        await self.request({"kind": "sleep", "seconds": seconds})
+
+    async def generate(self, prompt: str, output: Any) -> Any:
+        request: Json = {"kind": "generate", "prompt": _text("generate", prompt)}
+        if output is None or output is str:
+            return await self.request(request)
+        from pydantic import TypeAdapter, ValidationError
+
+        adapter = TypeAdapter(output)
+        request |= {"schema": adapter.json_schema()}
+        for _ in range(_GENERATE_ATTEMPTS):
+            try:
+                return adapter.validate_json(unfenced(await self.request(request)))
+            except ValidationError as error:
+                problem = validation_problems(error)
+                request = {**request, "prompt": f"{prompt}\n\nYour last answer did not fit the schema: {problem}"}
+        raise ModelError(f"the model's answers did not fit the output type: {problem}")
+
+    def say(self, text: str) -> None:
+        self._note("say", _text("say", text))
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._note("now", self._now), UTC)
+
+    def uuid(self) -> uuid.UUID:
+        return uuid.UUID(self._note("uuid", str(uuid.uuid4())))
+
+    def _note(self, kind: str, value: Any) -> Any:
+        """The recorded value, or `value` if this is the first time that the body has got this far."""
+        if self._notes:
+            recorded = self._notes.pop(0)
+            if recorded["kind"] != kind:
+                raise self._diverged(f"self.{recorded['kind']}()", f"self.{kind}()")
+            return recorded["value"]
+        if self._replaying:
+            raise self._diverged("nothing more before its next request", f"self.{kind}()")
+        self.new_notes.append({"kind": kind, "value": value})
+        return value
+
+
+def unfenced(text: str) -> str:
+    """The inside of a reply that is one code fence."""
+    text = text.strip()
+    return text.partition("\n")[2].removesuffix("```") if text.startswith("```") else text
+
+
+def validation_problems(error: Any) -> str:
+    """A pydantic error's fields and reasons, without the values."""
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()[:10])
+
+
+def _text(method: str, text: object) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidValue(f"self.{method} takes text that is not blank")
+    return text
+
+
+def _describe(request: Json) -> str:
+    if request["kind"] == "calls":
+        text = ", ".join(f"tools.{call['name']}({dumps(call['args'])})" for call in request["calls"])
+    else:
+        text = f"{request['kind']}({dumps(request.get('question') or request.get('prompt') or request.get('seconds'))})"
+    return text

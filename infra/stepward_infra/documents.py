@@ -4,7 +4,6 @@ import json
 import math
 import re
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,8 @@ from ruamel.yaml.error import YAMLError
 
 from stepward.errors import StepwardError
 from stepward.limits import NESTING
+from stepward.values.hints import Finding, dotted, render_errors, suggest
+from stepward.values.jsontext import TooDeep, read_json
 
 MAX_BYTES = 8 * 1024 * 1024
 #: Counted with aliases expanded, which is what stops an alias bomb.
@@ -75,17 +76,17 @@ class Document:
         return next((self.lines[where[:n]] for n in range(len(where), 0, -1) if where[:n] in self.lines), 0)
 
 
-def explain(error: Any, known: list[str]) -> str:
-    """One of a pydantic error's entries, as "field: what is wrong"."""
-    field = ".".join(map(str, error["loc"])) or "the file"
-    if error["type"] == "extra_forbidden":
-        match = get_close_matches(str(error["loc"][-1]), known, 1)
-        return f"{field}: unknown key; " + (
-            f"did you mean {match[0]!r}?" if match else f"the keys are {', '.join(known)}"
-        )
-    if error["type"] in ("model_type", "dict_type"):
-        return f"{field}: must be a mapping of keys to values"
-    return f"{field}: {error['msg'].removeprefix('Value error, ')}{_fix(error['type'], error['input'])}"
+def explain(finding: Finding, known: list[str]) -> str:
+    """One of pydantic's findings in a file, as "field: what is wrong; the fix"."""
+
+    def reason(each: Finding) -> str:
+        if each["type"] == "extra_forbidden":
+            return f"unknown key; {suggest(str(each['loc'][-1]), known, 'the keys are ' + ', '.join(known))}"
+        if each["type"] in ("model_type", "dict_type"):
+            return "must be a mapping of keys to values"
+        return f"{each['msg'].removeprefix('Value error, ')}{_fix(each['type'], each['input'])}"
+
+    return render_errors([finding], place=lambda each: dotted(each["loc"]) or "the file", reason=reason)
 
 
 def _fix(kind: str, given: Any) -> str:
@@ -120,10 +121,10 @@ def read_document(file: Path, max_bytes: int = MAX_BYTES) -> Document:
 
 def _read_json(file: Path, text: str) -> Document:
     try:
-        data = json.loads(text)
+        data = read_json(text, numbers="rounded", allow_repeats=True, allow_nan=True, allow_deep=True)
     except json.JSONDecodeError as error:
         raise DocumentError(file, error.lineno, f"not valid JSON: {error.msg}{_hint(text, error.lineno)}") from None
-    except (RecursionError, ValueError):
+    except (TooDeep, ValueError):
         raise DocumentError(file, 0, "it nests too deeply, or holds an absurdly long number") from None
     return Document(file, data, _json_lines(file, text))
 

@@ -21,6 +21,7 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from stepward.api.callers import RIGHTS
+from stepward.values.hints import suggest
 from stepward_infra.cdk.bundles import KIT_FUNCTIONS
 from stepward_infra.cdk.callers import Caller
 from stepward_infra.cdk.gateway import Gateway
@@ -34,7 +35,6 @@ from stepward_infra.cdk.rights import Place, Rights, allow
 from stepward_infra.cdk.sandbox import Sandbox
 from stepward_infra.cdk.storage import Storage
 from stepward_infra.compiler.build import Compiled, compile_project
-from stepward_infra.compiler.problems import suggest
 from stepward_infra.deployments import DEPLOYMENT_OUTPUT, DEPLOYMENT_TAG, URL_OUTPUT
 
 

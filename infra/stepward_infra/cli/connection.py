@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import typer
 
 from stepward.errors import StepwardError
+from stepward.values.jsontext import TooDeep, read_json
 from stepward_infra.cli import display
 
 if TYPE_CHECKING:
@@ -165,23 +166,12 @@ def parse_json(text: str | None, option: str, *, mapping: bool = True) -> Any:
         return None
     try:
         source = Path(text[1:]).read_bytes() if text.startswith("@") else text
-        value = json.loads(source, object_pairs_hook=unique_keys, parse_constant=_not_json)
-    except (OSError, ValueError, RecursionError) as error:
+        value = read_json(source, numbers="rounded", allow_deep=True)
+    except (OSError, ValueError, TooDeep) as error:
         raise StepwardError(f"{option} takes JSON, or @file: {error}") from None
     if mapping and not isinstance(value, dict):
         raise StepwardError(f"""{option} takes a JSON object, such as '{{"amount": "50"}}'""")
     return value
-
-
-def unique_keys(pairs: list[tuple[str, Any]]) -> "Json":
-    """A repeated key could show one value to a reader, and another to the program."""
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("a key is given twice")
-    return dict(pairs)
-
-
-def _not_json(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON value")
 
 
 def workflow_names(incomplete: str) -> list[str]:

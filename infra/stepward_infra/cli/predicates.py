@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stepward.formats import Json
+from stepward.values.jsontext import TooDeep, read_json
 
 _JSON_BYTES = 64 * 1024 * 1024
 
@@ -37,8 +38,8 @@ def _unmet_by(check: Json, path: Path) -> str | None:
     if not path.is_file() or path.stat().st_size > _JSON_BYTES:
         return f"{path} is not a JSON file of at most {_JSON_BYTES // 2**20} MB"
     try:
-        value = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
+        value = read_json(path.read_bytes(), numbers="rounded", allow_repeats=True, allow_nan=True, allow_deep=True)
+    except (ValueError, TooDeep) as error:
         return f"{path} is not valid JSON: {error}"
     try:
         for part in check["json_path"].removeprefix("$.").split("."):

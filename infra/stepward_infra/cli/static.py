@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from stepward_infra.compiler.problems import Code, CompileError, Problem, suggest
+from stepward.values.hints import suggest
+from stepward_infra.compiler.problems import Code, CompileError, Problem
 
 if TYPE_CHECKING:
     from stepward.definition.graph import Claim, Graph

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepward.errors import FormatError, StepwardError
+from stepward.values.jsontext import TooDeep, read_json
 from stepward_infra.cli import display
-from stepward_infra.cli.connection import Connection, checked_url, remote, unique_keys
+from stepward_infra.cli.connection import Connection, checked_url, remote
 
 if TYPE_CHECKING:
     from stepward.formats import Json
@@ -112,6 +113,6 @@ def _read(file: Path) -> Iterator["Json"]:
     for number, line in enumerate(raw.decode(json.detect_encoding(raw), errors="replace").split("\n"), 1):
         if line.strip():
             try:
-                yield dict(json.loads(line, object_pairs_hook=unique_keys))
-            except (ValueError, TypeError, RecursionError):
+                yield dict(read_json(line, numbers="rounded", allow_nan=True, allow_deep=True))
+            except (ValueError, TypeError, TooDeep):
                 raise FormatError(f"line {number} is not a whole record") from None

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Claim, Edge, Graph, Stage
-from stepward_infra.compiler.problems import Code, Place, Problem, closest, suggest
+from stepward.values.hints import closest, suggest
+from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, check_claim
 
 #: What a workflow, a stage, a branch or a tool may be called.

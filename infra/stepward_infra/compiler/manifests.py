@@ -20,11 +20,12 @@ from stepward.kinds.runbook.nodes import uses_model
 from stepward.models.protocol import models_in
 from stepward.rules import Rule
 from stepward.tools import Tool
+from stepward.values.hints import suggest
 from stepward.vault.detectors import to_specs
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.checks import keyed_stages
 from stepward_infra.compiler.imports import locate, project_modules
-from stepward_infra.compiler.problems import Code, CompileError, Place, Problem, suggest
+from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
 from stepward_infra.compiler.project import Project
 from stepward_infra.compiler.python.crosscheck import compare, differs, unread_definitions
 from stepward_infra.compiler.python.definitions import Definition

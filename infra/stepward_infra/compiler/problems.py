@@ -1,8 +1,7 @@
 """What the compiler says when it refuses a project. `docs/check-codes.md` explains each code."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from enum import StrEnum
 
 from stepward.errors import DefinitionError
@@ -89,13 +88,3 @@ class CompileError(DefinitionError):
     def only_proofs(self) -> bool:
         """Whether the definitions are sound, and nothing is wrong but that a claim does not hold."""
         return all(problem.code in _PROOFS for problem in self.problems)
-
-
-def closest(name: str, known: Collection[str]) -> str | None:
-    return next(iter(get_close_matches(name, known, n=1)), None)
-
-
-def suggest(name: str, known: Collection[str], otherwise: str) -> str:
-    """The fix for a name that is not among `known`."""
-    match = closest(name, known)
-    return f"did you mean {match!r}?" if match else otherwise

@@ -17,9 +17,9 @@ from stepward.formats import Json
 from stepward.hooks import HookEvent
 from stepward.settings import Settings
 from stepward.storage.aws import Aws
+from stepward.values.hints import suggest
 from stepward_infra.compiler.build import Compiled, compile_project
 from stepward_infra.compiler.imports import project_modules
-from stepward_infra.compiler.problems import suggest
 from stepward_infra.local import output
 from stepward_infra.local.boundary import Boundary
 from stepward_infra.local.deployment import deploy

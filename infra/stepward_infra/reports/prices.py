@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from stepward_infra.compiler.problems import suggest
+from stepward.values.hints import suggest
 from stepward_infra.documents import Document, DocumentError, Where, read_document
 
 FILE = "prices.yaml"

@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Callable
-from decimal import Decimal
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
@@ -15,10 +14,11 @@ from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 
 from stepward import __version__, limits, trace
 from stepward.api.callers import Caller, identify
-from stepward.errors import FormatError, InvalidValue, Refusal
+from stepward.errors import FormatError, Refusal
 from stepward.formats import Json, dumps
 from stepward.settings import Settings
-from stepward.values.plain import plain
+from stepward.values.hints import dotted, render_errors
+from stepward.values.jsontext import Inexact, TooDeep, read_json
 
 Reply = Response[Any]
 
@@ -70,11 +70,8 @@ class Resolver(APIGatewayHttpResolver):
         if isinstance(error, NotFoundError):
             return problem(404, "not_found", "there is no such route: see /openapi.json")
         if isinstance(error, RequestValidationError):
-            faults = (
-                f"{'.'.join(map(str, e['loc'][1:]))[:80] or 'body'}: {e.get('msg', e['type'])}"
-                for e in error.errors()[:10]
-            )
-            return problem(422, "invalid_request", "; ".join(faults))
+            faults = render_errors(error.errors(), place=lambda each: dotted(each["loc"][1:])[:80] or "body")
+            return problem(422, "invalid_request", faults)
         trace.log_exception(self._settings.service, "request_failed", "", error)
         if isinstance(error, FormatError):
             return problem(409, "unreadable", str(error))
@@ -116,45 +113,14 @@ def _json_body(event: Json) -> str:
             raise Refusal(413, "too_large", f"a request body may be {limits.REQUEST_BYTES} bytes at most")
         if event["rawPath"].startswith("/callbacks/") and raw[:1].isalpha() and b"=" in raw:
             return dumps(dict(parse_qsl(raw.decode())))
-        data = (
-            json.loads(raw, parse_constant=_not_json, parse_float=_exact, parse_int=_whole, object_pairs_hook=_unique)
-            if raw.strip()
-            else {}
-        )
+        data = read_json(raw) if raw.strip() else {}
         if not isinstance(data, dict):
             raise Refusal(422, "invalid_request", "body: must be a JSON object")
-        return dumps(plain(data))
-    except (RecursionError, InvalidValue):
+        return dumps(data)
+    except TooDeep:
         raise Refusal(422, "invalid_request", f"body: may nest {limits.NESTING} deep at most") from None
-    except (ValueError, ArithmeticError) as error:
+    except Inexact as error:
+        raise Refusal(422, "invalid_request", f"body: {error}") from None
+    except ValueError as error:
         reason = "it is not UTF-8" if isinstance(error, UnicodeError) else error
         raise Refusal(400, "invalid_json", f"the body is not valid JSON: {reason}") from None
-
-
-def _not_json(constant: str) -> None:
-    raise ValueError(f"{constant} is not a JSON value")
-
-
-def _exact(text: str) -> float:
-    """A float's own 17 digits are let through. More than that is an amount that would be changed in silence."""
-    written, number = Decimal(text), float(text)
-    if written != Decimal(repr(number)) and (
-        len("".join(map(str, written.as_tuple().digits)).rstrip("0")) > 17 or not 1e-300 < abs(number) < 1e300
-    ):
-        raise Refusal(422, "invalid_request", "body: a number has more digits than a float keeps; send it as a string")
-    return number
-
-
-def _whole(text: str) -> int:
-    if len(text) > 1000:
-        raise ValueError("a number has more than 1,000 digits")
-    return int(text)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    data: Json = {}
-    for name, value in pairs:
-        if name in data:
-            raise ValueError(f"the field {name[:80]!r} is given twice")
-        data[name] = value
-    return data

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,7 @@ from stepward.shapes import guards, parsing
 from stepward.shapes.amounts import amounts, numeric_paths
 from stepward.shapes.tree import Tree
 from stepward.shapes.values import canonical
+from stepward.values.hints import Finding, render_errors
 from stepward.vault.detectors import TOKEN
 
 MAX_PROBLEMS = 20
@@ -105,8 +106,13 @@ class Checker:
         try:
             return self._validator.validate_python(data)
         except ValidationError as error:
-            problems = list(dict.fromkeys(_problem(each, data) for each in error.errors(include_url=False)[:1000]))
-            message = "; ".join(problems[:MAX_PROBLEMS]) + ("; and more" if len(problems) > MAX_PROBLEMS else "")
+            message = render_errors(
+                error.errors(include_url=False)[:1000],
+                place=lambda each: _place(each["loc"], data),
+                reason=_reason,
+                most=MAX_PROBLEMS,
+                more="; and more",
+            )
         except InvalidValue as error:
             message = f"a value cannot be read: {error}"
         except Exception as error:
@@ -134,7 +140,7 @@ def _not_json(error: ValueError) -> str:
     return f"it is not JSON ({error})"
 
 
-def _problem(error: Mapping[str, Any], data: Any) -> str:
+def _reason(error: Finding) -> str:
     kind, reason = error["type"], error["msg"]
     if kind == "union_tag_invalid":
         tags = error["ctx"]["expected_tags"].partition(", <")[0]  # enum members follow their values
@@ -147,7 +153,7 @@ def _problem(error: Mapping[str, Any], data: Any) -> str:
         reason = (
             "Its validator refused it" if hidden else _without(error["input"], reason.removeprefix("Value error, "))
         )
-    return f"{_place(error['loc'], data)}: {reason[:500]}"
+    return str(reason[:500])
 
 
 def _place(location: tuple[int | str, ...], data: Any) -> str:

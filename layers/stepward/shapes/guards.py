@@ -16,9 +16,10 @@ from pydantic_core import PydanticCustomError, PydanticKnownError, SchemaValidat
 from pydantic_core.core_schema import ErrorType
 
 from stepward.errors import InvalidValue
-from stepward.shapes.parsing import Written, unquote
+from stepward.shapes.parsing import unquote
 from stepward.shapes.tree import CONTAINERS, OBJECTS, Node, Tree, rebuild
 from stepward.shapes.values import Sealed
+from stepward.values.jsontext import Written
 from stepward.vault.detectors import TOKEN
 
 #: On either side of the point.

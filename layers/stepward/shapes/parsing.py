@@ -5,37 +5,15 @@ from typing import Any
 
 from stepward import limits
 from stepward.errors import InvalidValue
+from stepward.values.jsontext import TooDeep, bounded_copy, read_json
 
-_TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
 _TOO_LARGE = f"it is larger than {limits.ARGUMENT_BYTES // 1024} KiB"
-
-
-class Written(float):
-    """A JSON number that remembers its digits, in case its type turns out to be `Decimal` or `int`."""
-
-    text: str
-
-
-def _number(text: str) -> float:
-    number = float(text)
-    if repr(number) != text:
-        number = Written(number)
-        number.text = text
-    return number
-
-
-_DECODER = json.JSONDecoder(
-    parse_float=_number, parse_int=lambda text: int(text) if len(text) < 1000 else _number(text)
-)
 
 
 def parse(text: str) -> Any:
     """JSON text as data. Raises `ValueError` if it is not JSON, and `InvalidValue` past a limit."""
     check_size(text)
-    try:
-        return _copy(_DECODER.decode(text))
-    except RecursionError:
-        raise InvalidValue(_TOO_DEEP) from None
+    return read_json(text, numbers="written", allow_repeats=True, allow_nan=True)
 
 
 def admit(data: Any) -> Any:
@@ -43,11 +21,11 @@ def admit(data: Any) -> Any:
     try:
         text = json.dumps(data, separators=(",", ":"), ensure_ascii=False, default=str, skipkeys=True)
     except RecursionError:
-        raise InvalidValue(_TOO_DEEP) from None
+        raise TooDeep from None
     except ValueError:
         raise InvalidValue("it holds itself, or a number with too many digits") from None
     check_size(text)
-    return _copy(data)
+    return bounded_copy(data)
 
 
 def check_size(text: str) -> None:
@@ -75,13 +53,3 @@ def unfence(text: str) -> str:
         return text
     content = text[start + 3 : end]
     return (content[4:] if content[:4].lower() == "json" else content).strip()
-
-
-def _copy(data: Any, depth: int = 0) -> Any:
-    if not isinstance(data, dict | list | tuple):
-        return data
-    if depth >= limits.NESTING:
-        raise InvalidValue(_TOO_DEEP)
-    if isinstance(data, dict):
-        return {key: _copy(item, depth + 1) for key, item in data.items()}
-    return [_copy(item, depth + 1) for item in data]

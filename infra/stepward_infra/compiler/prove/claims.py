@@ -4,7 +4,8 @@ import re
 
 from stepward.definition.graph import Claim, Graph
 from stepward.errors import DefinitionError
-from stepward_infra.compiler.problems import Code, Place, Problem, suggest
+from stepward.values.hints import suggest
+from stepward_infra.compiler.problems import Code, Place, Problem
 
 _NAME = r"[\w-]+"
 _CLAIM = re.compile(rf"({_NAME})\s*(?::\s*({_NAME})\s*)?->\s*\[\s*({_NAME}(?:\s*,\s*{_NAME})*)\s*(?:,\s*)?\]")

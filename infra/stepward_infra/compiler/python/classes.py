@@ -4,7 +4,8 @@ import ast
 from typing import Any
 
 import stepward.workflow
-from stepward_infra.compiler.problems import Code, Place, Problem, closest
+from stepward.values.hints import closest
+from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.python.expressions import Evaluator
 from stepward_infra.compiler.python.values import (
     WORKFLOW,

@@ -13,7 +13,8 @@ from typing import Any, get_args
 from stepward import workflow
 from stepward.definition.graph import DAY, FALLBACKS, Effect, ToolInfo
 from stepward.tools import MAX_TIMEOUT
-from stepward_infra.compiler.problems import Code, Problem, suggest
+from stepward.values.hints import suggest
+from stepward_infra.compiler.problems import Code, Problem
 from stepward_infra.compiler.python.values import Declared, Exit, External, Member, Unknown
 
 Converter = Callable[[Any], Any]

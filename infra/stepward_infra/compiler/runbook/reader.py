@@ -13,8 +13,9 @@ from stepward.definition.graph import CONTINUABLE, FALLBACKS, Claim, Edge, Graph
 from stepward.formats import Json, dumps
 from stepward.kinds.runbook import nodes
 from stepward.kinds.runbook.checks import CheckType, Typed
+from stepward.values.hints import suggest
 from stepward_infra.compiler.checks import Sites
-from stepward_infra.compiler.problems import Code, CompileError, Place, Problem, suggest
+from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
 from stepward_infra.compiler.python.definitions import Definition
 from stepward_infra.compiler.runbook.keys import Budget, Dynamic, Node, Runbook, StateHook, Way

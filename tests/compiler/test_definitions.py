@@ -354,5 +354,5 @@ def test_a_file_with_no_workflow_is_unreadable(tmp_path, content):
 
 
 def test_every_code_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "check-codes.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "errors.md").read_text()
     assert re.findall(r"^\| (SW\d+) ", page, re.MULTILINE) == list(Code)

@@ -1,4 +1,4 @@
-"""What the compiler says when it refuses a project. `docs/check-codes.md` explains each code."""
+"""What the compiler says when it refuses a project. `docs/errors.md` explains each code."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -52,6 +52,18 @@ def test_the_readmes_models():
     assert hasattr(names["model"], "complete")
 
 
+def test_the_concepts_pages_records_are_those_of_a_real_run(cloud):
+    ((_, text),) = blocks("docs/concepts.md", "json")
+    written = cloud.run("events/scenarios/refund.yaml").ledger
+    for shown in map(json.loads, text.split("\n\n")):
+        record = written[shown["seq"]]
+        facts = json.loads(record["body"])
+        assert record["type"] == shown["type"]
+        assert [fact["type"] for fact in facts] == [fact["type"] for fact in shown["body"]]
+        for fact, excerpt in zip(facts, shown["body"], strict=True):
+            assert {name: fact[name] for name in excerpt} == excerpt
+
+
 def test_the_tutorial(tmp_path):
     folder = tmp_path
     for language, text in blocks("docs/tutorial.md", "sh|python|console"):

@@ -1,0 +1,7 @@
+from stepward import Agent
+
+support = Agent(
+    instructions="You help customers with their orders. Look an order up before you refund it.",
+    tools=["find_order", "issue_refund"],
+    max_turns=8,
+)

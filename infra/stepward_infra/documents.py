@@ -1,14 +1,18 @@
-"""Reading the YAML and JSON files that users write, as they really save them, with a line for every value."""
+"""Reads the YAML and JSON files that users write, with a line for every value and a hint for each common slip."""
 
 import json
 import math
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent, ScalarEvent
+from ruamel.yaml.nodes import MappingNode
 
 from stepward.errors import StepwardError
 from stepward.limits import NESTING
@@ -31,12 +35,11 @@ _PLAIN |= {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.[0-9]*|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
 
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{},\n]|[^][{},:\s]+')
+_JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?')
 _COMMENT = re.compile(r"[ \t]+#.*")
 
-_TWICE = "the key {!r} is given twice, first on line {}; keep one"
-_TOO_DEEP = f"values may nest {NESTING} deep at most"
-_TOO_MANY = f"the file holds more than {MAX_VALUES:,} values, with any aliases expanded"
+#: Stands for the key `<<` where it is not in quotes.
+_MERGE = object()
 _CAUSES = {
     r"^(<{7}|={7}|>{7})": "finish the merge: this is a conflict marker",
     r"^ *[\u00a0\u2003\u3000]": "indent with plain spaces, not no-break or wide ones",
@@ -116,7 +119,7 @@ def read_document(file: Path, max_bytes: int = MAX_BYTES) -> Document:
     text = text.lstrip("\ufeff").rstrip("\x1a")  # a second byte order mark, and the end-of-file mark of DOS
     if not text.strip():
         raise DocumentError(file, 0, "the file is empty")
-    return _read_json(file, text) if file.suffix.lower() == ".json" else _Yaml(file, text).read()
+    return _read_json(file, text) if file.suffix.lower() == ".json" else _read_yaml(file, text)
 
 
 def _read_json(file: Path, text: str) -> Document:
@@ -126,38 +129,45 @@ def _read_json(file: Path, text: str) -> Document:
         raise DocumentError(file, error.lineno, f"not valid JSON: {error.msg}{_hint(text, error.lineno)}") from None
     except (TooDeep, ValueError):
         raise DocumentError(file, 0, "it nests too deeply, or holds an absurdly long number") from None
-    return Document(file, data, _json_lines(file, text))
+    located = _read_yaml(file, _outline(text), is_json=True)
+    for line, style, source, _ in located.scalars.values():
+        if not style and not re.fullmatch(r"true|false|null|-?[0-9]+", source) and not math.isfinite(float(source)):
+            raise DocumentError(file, line, f"{source[:20]} is not a JSON number; put it in quotes")
+    return Document(file, data, located.lines)
 
 
-def _json_lines(file: Path, text: str) -> dict[Where, int]:
-    """The line of each value in text that has parsed. It also refuses what `json.loads` lets through."""
-    lines: dict[Where, int] = {}
-    path: list[Any] = []  # None stands for a key that is yet to come
-    line = 1
-    for token in (match[0] for match in _JSON_TOKEN.finditer(text)):
-        if token == "\n":
-            line += 1
-        elif token in "]}":
-            path.pop()
-        elif token == ",":
-            path[-1] = path[-1] + 1 if isinstance(path[-1], int) else None
-        elif path and path[-1] is None:
-            path[-1] = json.loads(token)
-            if tuple(path) in lines:
-                raise DocumentError(file, line, _TWICE.format(path[-1], lines[tuple(path)]))
-            lines[tuple(path)] = line
-        else:
-            lines.setdefault(tuple(path), line)
-            path += [0] if token == "[" else [None] if token == "{" else []
-            if len(path) > NESTING or len(lines) > MAX_VALUES:
-                raise DocumentError(file, line, _TOO_DEEP if len(path) > NESTING else _TOO_MANY)
-            if token[0] in "-0123456789NI" and not token.lstrip("-").isdigit() and not math.isfinite(float(token)):
-                raise DocumentError(file, line, f"{token[:20]} is not a JSON number; put it in quotes")
-    return lines
+def _outline(text: str) -> str:
+    """Valid JSON as YAML with the same keys on the same lines, so that ruamel can find the lines and the repeats.
+
+    YAML is stricter about tabs, long keys and control characters, so keys are escaped and other strings left empty.
+    """
+
+    def rewrite(string: re.Match[str]) -> str:
+        return f"? {json.dumps(json.loads(string[1]))}{string[2]} " if string[2] else '""'
+
+    return _JSON_STRING.sub(rewrite, text).replace("\t", " ")
+
+
+def _read_yaml(file: Path, text: str, *, is_json: bool = False) -> Document:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = partial(_DataComposer, file, text, is_json)  # type: ignore[assignment]
+    try:
+        found = [each for each in yaml.compose_all(text) if each is not None]
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        quote = "; quote text that holds ': '" if problem.startswith("mapping values") else ""
+        raise DocumentError(file, line, f"not valid YAML: {problem}{_hint(text, line) or quote}") from None
+    except (AssertionError, ValueError, OverflowError):  # the parser's own, which it does not wrap
+        raise DocumentError(file, 0, "not valid YAML: a %YAML version or a \\U escape is out of range") from None
+    if not found and not is_json:
+        raise DocumentError(file, 0, "the file is empty")
+    return Document(file, found[0] if found else None, yaml.composer.lines, yaml.composer.scalars)
 
 
 def _hint(text: str, number: int) -> str:
-    """The likely cause of a syntax error, where it is one that cannot be seen."""
+    """The likely cause of a syntax error, where the parser's own message would not show it."""
     near = "\n".join(text.split("\n")[max(0, number - 2) : number])
     return next((f"; {fix}" for pattern, fix in _CAUSES.items() if re.search(pattern, near, re.MULTILINE)), "")
 
@@ -168,110 +178,108 @@ def _height(value: Any) -> int:
     return 1 + max(map(_height, value.values() if isinstance(value, dict) else value), default=0)
 
 
-class _Yaml:
-    """Builds data from the parser's events, so no tag is ever constructed and each limit applies as it is reached."""
+class _DataComposer(Composer):
+    """Turns each node into plain data as ruamel composes it.
 
-    def __init__(self, file: Path, text: str) -> None:
-        self._file, self._text, self._events = file, text, YAML(typ="safe", pure=True).parse(text)
-        self._lines: dict[Where, int] = {}
-        self._scalars: dict[Where, Scalar] = {}
-        self._anchors: dict[str, tuple[Any, int]] = {}
+    No constructor runs, so no tag can make an object, and a file is refused as soon as it passes a limit.
+    """
+
+    def __init__(self, file: Path, text: str, is_json: bool, loader: YAML) -> None:
+        super().__init__(loader)
+        self.warn_double_anchors = False
+        self.lines: dict[Where, int] = {}
+        self.scalars: dict[Where, Scalar] = {}
+        self._file, self._text, self._is_json = file, text, is_json
+        self._where: Where = ()
+        #: The data of each anchor that is complete, and how many values it counts for.
+        self._anchored: dict[str, tuple[Any, int]] = {}
         self._count = 0
+        self._has_document = False
 
-    def read(self) -> Document:
-        found: list[Any] = []
-        try:
-            for event in self._events:
-                if isinstance(event, events.NodeEvent) and (value := self._value(event, ())) is not None:
-                    if found:
-                        raise self._error(event, "a second document begins here; keep one")
-                    found.append(value)
-        except YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            line = mark.line + 1 if mark else self._text.count("\n", 0, getattr(error, "position", 0)) + 1
-            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            quote = "; quote text that holds ': '" if problem.startswith("mapping values") else ""
-            raise DocumentError(
-                self._file, line, f"not valid YAML: {problem}{_hint(self._text, line) or quote}"
-            ) from None
-        except (AssertionError, ValueError, OverflowError):  # the parser's own, which it does not wrap
-            message = "not valid YAML: a %YAML version or a \\U escape is out of range"
-            raise DocumentError(self._file, 0, message) from None
-        if not found:
-            raise DocumentError(self._file, 0, "the file is empty")
-        return Document(self._file, found[0], self._lines, self._scalars)
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """`index` is an item's position or a value's key. It is None for the root, and for a key itself."""
+        event, outer = self.parser.peek_event(), self._where
+        if isinstance(parent, MappingNode) and index is None:
+            return self._key(self.parser.get_event())
+        self._where = () if parent is None else (*outer, "<<" if index is _MERGE else index)
+        self.lines.setdefault(self._where, event.start_mark.line + 1)
+        value = self._alias(self.parser.get_event()) if isinstance(event, AliasEvent) else self._value(event)
+        self._where = outer
+        if parent is None and value is not None:
+            if self._has_document:
+                raise self._error(event, "a second document begins here; keep one")
+            self._has_document = True
+        return value
 
     def _error(self, event: Any, message: str) -> DocumentError:
         return DocumentError(self._file, event.start_mark.line + 1, message)
 
-    def _value(self, event: Any, where: Where) -> Any:
-        self._lines.setdefault(where, event.start_mark.line + 1)
-        before, aliased = self._count, isinstance(event, events.AliasEvent)
-        if aliased and event.anchor not in self._anchors:
-            raise self._error(event, f"*{event.anchor} names no anchor that is complete by here")
-        self._count += self._anchors[event.anchor][1] if aliased else 1 + len(getattr(event, "value", "")) // 100
+    def _admit(self, event: Any, count: int, height: int) -> None:
+        self._count += count
         if self._count > MAX_VALUES:
-            raise self._error(event, _TOO_MANY)
-        if len(where) + (_height(self._anchors[event.anchor][0]) if aliased else 0) > NESTING:
-            raise self._error(event, _TOO_DEEP)
-        if aliased:
-            return self._anchors[event.anchor][0]
-        if event.ctag is not None and event.tag != "tag:yaml.org,2002:str":
-            raise self._error(event, f"the tag {event.tag} is not allowed; remove it, or quote the text")
-        if isinstance(event, events.ScalarEvent):
-            value = self._whole(event) if event.style or event.ctag else _scalar(event.value)
-            self._keep_source(event, where, value)
-        else:
-            value = self._mapping(where) if isinstance(event, events.MappingStartEvent) else self._sequence(where)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._count - before
+            raise self._error(event, f"the file holds more than {MAX_VALUES:,} values, with any aliases expanded")
+        if len(self._where) + height > NESTING:
+            raise self._error(event, f"values may nest {NESTING} deep at most")
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchored:
+            raise self._error(event, f"*{event.anchor} names no anchor that is complete by here")
+        value, count = self._anchored[event.anchor]
+        self._admit(event, count, _height(value))
         return value
 
-    def _keep_source(self, event: Any, where: Where, value: Any) -> None:
+    def _value(self, event: Any) -> Any:
+        before, is_scalar = self._count, isinstance(event, ScalarEvent)
+        self._admit(event, 1 + len(getattr(event, "value", "")) // 100, int(self._is_json and not is_scalar))
+        if event.ctag is not None and event.tag != "tag:yaml.org,2002:str":
+            raise self._error(event, f"the tag {event.tag} is not allowed; remove it, or quote the text")
+        node = super().compose_node(None, None)
+        if is_scalar:
+            value = self._joined(event) if event.style or event.ctag else _scalar(event.value)
+            self._note_source(event, value)
+        else:
+            value = self._merged(dict(node.value)) if isinstance(node, MappingNode) else node.value
+        if event.anchor:
+            self._anchored[event.anchor] = value, self._count - before
+        return value
+
+    def _key(self, event: Any) -> object:
+        if not isinstance(event, ScalarEvent):
+            raise self._error(event, "a key must be text; quote a value that starts with { or [")
+        key = self._joined(event)
+        if key[:1].isspace() and not event.style:
+            raise self._error(event, "this line begins with a no-break or wide space; indent with plain spaces")
+        if first := self.lines.get((*self._where, key)):
+            raise self._error(event, f"the key {key!r} is given twice, first on line {first}; keep one")
+        self.lines[*self._where, key] = event.start_mark.line + 1
+        return _MERGE if key == "<<" and not event.style else key
+
+    def _merged(self, data: dict[Any, Any]) -> dict[str, Any]:
+        """Merged keys go after the mapping's own. ruamel would put them first, and change a definition's hash."""
+        bases = data.pop(_MERGE, [])
+        for base in bases if isinstance(bases, list) else [bases]:
+            if not isinstance(base, dict):
+                raise DocumentError(self._file, self.lines[*self._where, "<<"], "<< merges mappings only")
+            data |= {key: value for key, value in base.items() if key not in data}
+        return data
+
+    def _note_source(self, event: Any, value: Any) -> None:
         start, end = event.start_mark.index, event.end_mark.index
         after = None if event.style else _COMMENT.match(self._text, end)
         comment = after[0].lstrip() if after else ""
         if isinstance(value, str) and re.match(r"#\w" if " " in value else r"#\d", comment):
             message = f"YAML drops {comment[:40]!r} as a comment; quote the whole text, or put a space after the #"
             raise DocumentError(self._file, event.end_mark.line + 1, message)
-        if where:
-            self._scalars[where] = Scalar(event.start_mark.line + 1, event.style, self._text[start:end], comment)
+        if self._where or self._is_json:
+            self.scalars[self._where] = Scalar(event.start_mark.line + 1, event.style, self._text[start:end], comment)
 
-    def _whole(self, event: Any) -> str:
-        """A scalar's text. JSON pasted into YAML spells an emoji as two escapes, which the parser leaves apart."""
+    def _joined(self, event: Any) -> str:
+        """A scalar's text. JSON spells an emoji as two escapes, which the parser leaves apart."""
+        errors = "surrogatepass" if self._is_json else "strict"
         try:
-            return str(event.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+            return str(event.value.encode("utf-16", "surrogatepass").decode("utf-16", errors))
         except UnicodeError:
             raise self._error(event, "an escape here is half of a surrogate pair; write the character itself") from None
-
-    def _sequence(self, where: Where) -> list[Any]:
-        items: list[Any] = []
-        while not isinstance(event := next(self._events), events.SequenceEndEvent):
-            items.append(self._value(event, (*where, len(items))))
-        return items
-
-    def _mapping(self, where: Where) -> dict[str, Any]:
-        data: dict[str, Any] = {}
-        merged: Any = []
-        while not isinstance(event := next(self._events), events.MappingEndEvent):
-            if not isinstance(event, events.ScalarEvent):
-                raise self._error(event, "a key must be text; quote a value that starts with { or [")
-            key = self._whole(event)
-            if key[:1].isspace() and not event.style:
-                raise self._error(event, "this line begins with a no-break or wide space; indent with plain spaces")
-            if (*where, key) in self._lines:
-                raise self._error(event, _TWICE.format(key, self._lines[*where, key]))
-            self._lines[*where, key] = event.start_mark.line + 1
-            value = self._value(next(self._events), (*where, key))
-            if key == "<<" and not event.style:
-                merged = value
-            else:
-                data[key] = value
-        for base in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(base, dict):
-                raise DocumentError(self._file, self._lines[*where, "<<"], "<< merges mappings only")
-            data |= {key: value for key, value in base.items() if key not in data}
-        return data
 
 
 def _scalar(text: str) -> Any:

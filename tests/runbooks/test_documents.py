@@ -40,6 +40,13 @@ def test_values(read, text, data):
 
 
 @pytest.mark.parametrize(
+    "text", ['{\n\t"a"\n\t:\t1}', f'{{"{"k" * 2000}": 1}}', '{"\x7f\u2028": "\x85"}', '{"\\ud800": "\\ud800"}', "null"]
+)
+def test_json_that_is_not_yaml_is_read(read, text):
+    assert read(text, ".json").data == json.loads(text)
+
+
+@pytest.mark.parametrize(
     ("suffix", "text", "line", "said"),
     [
         (".yaml", BOMB, 6, "more than 200,000 values"),

@@ -37,7 +37,7 @@ class _Detokenise:
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         schema = handler(source)
-        if "ref" in schema or schema["type"] == "definition-ref":  # other fields share that schema
+        if "ref" in schema or schema["type"] == "definition-ref":  # other fields share that schema, so wrap it
             schema = {"type": "chain", "steps": [schema]}
         return {**schema, "metadata": {**schema.get("metadata", {}), "detokenise": True}}
 
@@ -86,7 +86,7 @@ class Prepared:
         signature = self._tool.signature
         values = {**self._values, signature.context: ctx} if signature.context else dict(self._values)
         result = self._tool.function(*[values.pop(name) for name in signature.positional], **values)
-        return _finish(result) if inspect.isawaitable(result) else result
+        return _run_to_end(result) if inspect.isawaitable(result) else result
 
 
 class Tool(Generic[P, T]):
@@ -202,7 +202,8 @@ def _name(function: Any) -> str:
     return name
 
 
-_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
+#: For each option of `@tool`: a test of its value, and what it takes. The compiler reads the source with these too.
+TOOL_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "effect": (lambda value: value in get_args(Effect), '"read", "idempotent" or "once"'),
     "timeout": (lambda value: type(value) is int and 1 <= value <= MAX_TIMEOUT, f"whole seconds, 1 to {MAX_TIMEOUT}"),
     "risk": (lambda value: type(value) is str and bool(value.strip()), 'a label, such as "high"'),
@@ -212,15 +213,17 @@ _OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 def _info(name: str, options: dict[str, Any]) -> ToolInfo:
     for option, value in options.items():
-        if option not in _OPTIONS:
-            raise DefinitionError(f"tool {name}: there is no option {option!r}; the options are {', '.join(_OPTIONS)}")
-        fits, expected = _OPTIONS[option]
+        if option not in TOOL_OPTIONS:
+            raise DefinitionError(
+                f"tool {name}: there is no option {option!r}; the options are {', '.join(TOOL_OPTIONS)}"
+            )
+        fits, expected = TOOL_OPTIONS[option]
         if not fits(value):
             raise DefinitionError(f"tool {name}: {option} must be {expected}, not {value!r}")
     return ToolInfo(name, **options)
 
 
-def _finish(result: Awaitable[T]) -> T:
+def _run_to_end(result: Awaitable[T]) -> T:
     import asyncio
 
     async def wait() -> T:

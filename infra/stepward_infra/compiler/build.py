@@ -6,16 +6,14 @@ from pathlib import Path
 
 from stepward.definition.manifest import Manifest
 from stepward_infra.compiler import emit
+from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.manifests import import_project
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 from stepward_infra.compiler.project import read_project
 from stepward_infra.compiler.prove.claims import ClaimError
 from stepward_infra.compiler.prove.on_graph import prove
 from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine, states_of
-from stepward_infra.compiler.python.definitions import Definition
 from stepward_infra.compiler.python.toolfiles import ToolSource
-
-__all__ = ["Compiled", "ToolSource", "compile_project"]
 
 STATE_NAME_CHARS = 80
 MACHINE_BYTES = 1024 * 1024
@@ -108,7 +106,7 @@ def _limits(definition: Definition, text: str) -> list[Problem]:
             f"stage {stage!r} needs a state called {name!r}, and Step Functions allows {STATE_NAME_CHARS} characters"
         )
         fix = f"shorten the names in it by {len(name) - STATE_NAME_CHARS}"
-        problems.append(Problem(Code.MACHINE_LIMIT, *graph.locations.get(stage, definition.place), message, fix))
+        problems.append(Problem(Code.MACHINE_LIMIT, *definition.at(stage), message, fix))
     size = len(text.encode()) + text.count('"${') * _ARN_BYTES
     if size > MACHINE_BYTES:
         message = (

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 
-from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Claim, Edge, Graph, Stage
+from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Edge, Graph, Stage
 from stepward.values.hints import closest, suggest
+from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, check_claim
+from stepward_infra.compiler.walks import reachable
 
 #: What a workflow, a stage, a branch or a tool may be called.
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -17,29 +18,9 @@ _RESERVED = ("Start", "Begin", "Resume", "Crashed", "Closing", "Completed", "End
 _SUGGESTIONS = 50
 
 
-@dataclass
-class Sites:
-    """Where the parts of a workflow are written. All of it is optional: a stage's own line stands in.
-
-    A branch is keyed as "stage.branch".
-    """
-
-    edges: dict[tuple[str, Edge], Place] = field(default_factory=dict)
-    #: Each tool that a stage lists, and each that its body calls.
-    tools: dict[tuple[str, str], Place] = field(default_factory=dict)
-    calls: dict[tuple[str, str], Place] = field(default_factory=dict)
-    #: Each tool that a runbook's node calls during a move.
-    checks: dict[tuple[str, str], Place] = field(default_factory=dict)
-    claims: dict[Claim, Place] = field(default_factory=dict)
-    #: Stages that have exits which could not be read, and have been reported.
-    unread: set[str] = field(default_factory=set)
-    #: Names that an edge could have meant, besides the graph's stages.
-    nearby: list[str] = field(default_factory=list)
-
-
-def check_graph(graph: Graph, place: Place, sites: Sites, tools: Collection[str] | None) -> list[Problem]:
-    """`place` is where the workflow is written. `tools` are the project's, or None outside a project."""
-    checks = _Checks(graph, place, sites, tools)
+def check_graph(definition: Definition, tools: Collection[str] | None) -> list[Problem]:
+    """`tools` are the project's, or None outside a project."""
+    checks = _Checks(definition, tools)
     rules = (
         checks.names,
         checks.unknown_stages,
@@ -63,18 +44,18 @@ def keyed_stages(graph: Graph) -> Iterator[tuple[str, Stage]]:
 
 
 class _Checks:
-    def __init__(self, graph: Graph, place: Place, sites: Sites, tools: Collection[str] | None) -> None:
-        self.graph = graph
-        self.place = place
-        self.sites = sites
+    def __init__(self, definition: Definition, tools: Collection[str] | None) -> None:
+        self.graph = graph = definition.graph
+        self.place, self.sites, self.at = definition.place, definition.sites, definition.at
         self.tools = tools
+        self.with_effects = {tool.name for tool in graph.tools if tool.effect != "read" and tool.name in (tools or ())}
         self.edges = [(stage.name, edge) for stage in graph.stages for edge in stage.edges]
         unknown = list(dict.fromkeys(edge.target for _, edge in self.edges if edge.target not in graph.by_name))
         #: What each misspelt target probably means. Later rules follow it, so that one slip is one problem.
-        self.meant = {name: closest(name, [*graph.by_name, *sites.nearby]) for name in unknown[:_SUGGESTIONS]}
+        self.meant = {name: closest(name, [*graph.by_name, *self.sites.nearby]) for name in unknown[:_SUGGESTIONS]}
 
-    def at(self, key: str) -> Place:
-        return self.graph.locations.get(key) or self.graph.locations.get(key.partition(".")[0], self.place)
+    def at_tool(self, key: str, tool: str) -> Place:
+        return self.sites.tools.get((key, tool)) or self.at(key)
 
     def at_edge(self, stage: str, edge: Edge) -> Place:
         return self.sites.edges.get((stage, edge)) or self.at(stage)
@@ -100,22 +81,13 @@ class _Checks:
             seen.add(key)
             for tool in stage.tools:
                 if not NAME.fullmatch(tool) or tool.startswith(HANDOFF_PREFIX):
-                    place = self.sites.tools.get((key, tool)) or self.at(key)
-                    yield Problem(
-                        Code.BAD_NAME,
-                        *place,
-                        f"a tool cannot be called {tool!r}",
-                        f"{fix}, and do not start with {HANDOFF_PREFIX!r}",
-                    )
+                    advice = f"{fix}, and do not start with {HANDOFF_PREFIX!r}"
+                    yield Problem(Code.BAD_NAME, *self.at_tool(key, tool), f"a tool cannot be called {tool!r}", advice)
         for name, edge in self.edges:
             if edge.kind == "handoff" and len(HANDOFF_PREFIX + edge.target) > 64:
                 message = f"stage {name!r} hands off to {edge.target!r}, which is too long a name for a model's tool"
-                yield Problem(
-                    Code.BAD_NAME,
-                    *self.at_edge(name, edge),
-                    message,
-                    f"use at most {64 - len(HANDOFF_PREFIX)} characters",
-                )
+                fix = f"use at most {64 - len(HANDOFF_PREFIX)} characters"
+                yield Problem(Code.BAD_NAME, *self.at_edge(name, edge), message, fix)
 
     def unknown_stages(self) -> Iterator[Problem]:
         for name, edge in self.edges:
@@ -133,7 +105,7 @@ class _Checks:
             for tool in stage.tools:
                 if self.tools is not None and tool not in self.tools:
                     fix = suggest(tool, self.tools, "declare it with @tool in functions/tools/")
-                    place = self.sites.tools.get((key, tool)) or self.at(key)
+                    place = self.at_tool(key, tool)
                     yield Problem(Code.UNKNOWN_TOOL, *place, f"stage {key!r} lists unknown tool {tool!r}", fix)
 
     def unlisted_tools(self) -> Iterator[Problem]:
@@ -148,23 +120,21 @@ class _Checks:
                 )
 
     def branch_effects(self) -> Iterator[Problem]:
-        writers = {tool.name for tool in self.graph.tools if tool.effect != "read" and tool.name in (self.tools or ())}
         for key, stage in keyed_stages(self.graph):
             for tool in stage.tools if key != stage.name else ():
-                if tool in writers:
+                if tool in self.with_effects:
                     message = f"branch {key!r} lists {tool!r}, which has effects"
                     fix = 'branches get only effect="read" tools, so call it from a later stage'
-                    yield Problem(Code.BAD_BRANCH, *(self.sites.tools.get((key, tool)) or self.at(key)), message, fix)
+                    yield Problem(Code.BAD_BRANCH, *self.at_tool(key, tool), message, fix)
 
     def node_effects(self) -> Iterator[Problem]:
         """A runbook's move can be tried many times, and a model may repeat what a hook has done."""
-        writers = {tool.name for tool in self.graph.tools if tool.effect != "read" and tool.name in (self.tools or ())}
         for (name, tool), place in self.sites.calls.items():
-            if tool in writers and (name, tool) in self.sites.checks:
+            if tool in self.with_effects and (name, tool) in self.sites.checks:
                 message = f"node {name!r} calls {tool!r}, which has effects, in a move that may be tried many times"
                 fix = 'use a tool with effect="read", or call this one in an `in_hook`'
                 yield Problem(Code.EFFECT_IN_CHECK, *self.sites.checks[name, tool], message, fix)
-            elif tool in writers and (self.graph.by_name[name].node or {}).get("worker") == "model":
+            elif tool in self.with_effects and (self.graph.by_name[name].node or {}).get("worker") == "model":
                 message = f"the `in_hook` of node {name!r} calls {tool!r}, and the model there could repeat it"
                 yield Problem(Code.EFFECT_IN_CHECK, *place, message, "give the hook a node of its own")
 
@@ -196,15 +166,16 @@ class _Checks:
     def unreachable_stages(self) -> Iterator[Problem]:
         if self.graph.initial not in self.graph.by_name:
             return
-        walk = [(self.graph.initial, 0)]
-        seen = set(walk)
-        for name, depth in walk:  # grows as it is walked
+
+        def onward(visit: tuple[str, int]) -> Iterator[tuple[str, int]]:
+            """A visit is a stage, and how many digressions deep it is."""
+            name, depth = visit
             for edge in self.graph.by_name[name].edges:
                 target, deeper = self.target(edge), depth + 1 if edge.kind == "digress" else 0
-                if target and deeper <= MAX_DIGRESSION_DEPTH and (target, deeper) not in seen:
-                    seen.add((target, deeper))
-                    walk.append((target, deeper))
-        reached = {name for name, _ in walk}
+                if target and deeper <= MAX_DIGRESSION_DEPTH:
+                    yield target, deeper
+
+        reached = {name for name, _ in reachable([(self.graph.initial, 0)], onward)}
         if not reached.isdisjoint(self.sites.unread):  # an exit that could not be read may lead anywhere
             return
         too_deep = {edge.target for name, edge in self.edges if name in reached}
@@ -224,13 +195,8 @@ class _Checks:
         for name, edge in self.edges:
             if edge.kind != "digress":
                 sources.setdefault(self.target(edge), []).append(name)
-        walk = [stage.name for stage in self.graph.stages if stage.endings or stage.name in self.sites.unread]
-        walk += sources.get(None, [])
-        ends = set(walk)
-        for name in walk:  # grows as it is walked
-            fresh = set(sources.get(name, ())) - ends
-            ends |= fresh
-            walk += fresh
+        last = [stage.name for stage in self.graph.stages if stage.endings or stage.name in self.sites.unread]
+        ends = set(reachable([*last, *sources.get(None, ())], lambda name: sources.get(name, ())))
         for name in self.graph.by_name:
             if name not in ends:
                 fix = "return Transition.complete, .reject or .fail, or lead to a stage that ends the run"

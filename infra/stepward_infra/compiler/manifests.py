@@ -24,11 +24,12 @@ from stepward.values.hints import suggest
 from stepward.vault.detectors import to_specs
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.checks import keyed_stages
+from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.imports import locate, project_modules
 from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
 from stepward_infra.compiler.project import Project
 from stepward_infra.compiler.python.crosscheck import compare, differs, unread_definitions
-from stepward_infra.compiler.python.definitions import Definition
+from stepward_infra.compiler.python.definitions import PythonDefinition
 from stepward_infra.compiler.python.expressions import Evaluator
 from stepward_infra.compiler.python.values import External, Unknown, is_definition
 
@@ -176,12 +177,12 @@ class _Importer:
         graph = definition.graph
         manifest = Manifest(
             graph,
-            definition.source,
+            definition.source if isinstance(definition, PythonDefinition) else "",
             tools={tool.name: tools[tool.name] for tool in graph.tools if tool.name in tools},
             project_tools=list(self.project.tools),
         )
-        module_name, _, name = definition.source.partition(":")
-        if not definition.source:
+        module_name, _, name = manifest.source.partition(":")
+        if not isinstance(definition, PythonDefinition):
             manifest.detectors.extend(to_specs(None))
         elif module := self.load(module_name):
             differences = list(compare(definition, module))
@@ -196,7 +197,7 @@ class _Importer:
             )
         return manifest
 
-    def _fill(self, manifest: Manifest, definition: Definition, module: ModuleType, workflow: Any) -> None:
+    def _fill(self, manifest: Manifest, definition: PythonDefinition, module: ModuleType, workflow: Any) -> None:
         is_class = isinstance(workflow, type)
         detectors = [(definition.place, workflow.detectors)] if is_class else []
         if is_class and workflow.State is not None:

@@ -1,37 +1,30 @@
 """Reads a project into checked graphs, running none of its code.
 
-    source.py       each module's top level, evaluated as far as reading allows
-    definitions.py  the workflows among those names; stages.py and bodies.py read each stage
-    checks.py       the rules for a finished graph
+    python/     each module's top level, evaluated as far as reading allows, and the workflows among its names
+    runbook/    a workflow written in YAML
+    checks.py   the rules for a `Definition`, whichever of those made it
 
 `build.py` goes on from there: it proves, emits, and only then imports the project.
 """
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stepward.definition.graph import Graph, ToolInfo
 from stepward_infra.compiler.checks import check_graph
+from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.imports import PACKAGES
 from stepward_infra.compiler.problems import Code, CompileError, Problem
-from stepward_infra.compiler.python.definitions import Definition, find_definitions, stray_problems
+from stepward_infra.compiler.python.definitions import find_definitions, stray_problems
 from stepward_infra.compiler.python.source import Sources, with_imports
 from stepward_infra.compiler.python.toolfiles import ToolSource, direct_calls, read_tools
 from stepward_infra.compiler.python.values import Module
 
-
-def _read_runbook(path: Path, shown: str) -> Definition:
-    from stepward_infra.compiler.runbook.reader import read_runbook  # pydantic and the YAML parser are slow to import
-
-    return read_runbook(path, shown)
-
-
-#: Readers of workflows that are not Python, by suffix. Each takes a file and its name as shown to the user, and
-#: returns a definition or raises `CompileError`. Its graph is then given its tools, and checked like any other.
-READERS: dict[str, Callable[[Path, str], Definition]] = {".yaml": _read_runbook, ".yml": _read_runbook}
+_RUNBOOK_SUFFIXES = (".yaml", ".yml")
+_WORKFLOW_SUFFIXES = (".py", *_RUNBOOK_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -83,7 +76,7 @@ def read_project(root: Path, file: Path | None = None) -> Project:
     shown_from = Path(root).resolve()
     file = (shown_from / file).resolve() if file else None
     sources = _sources(shown_from, file)
-    everything = _files(sources.root / "state_machines", (".py", *READERS)) if sources.is_project else []
+    everything = _files(sources.root / "state_machines", _WORKFLOW_SUFFIXES) if sources.is_project else []
     chosen = [file] if file else everything
     problems: list[Problem] = []
     tool_files = _files(sources.root / "functions" / "tools", (".py",)) if sources.is_project else []
@@ -94,16 +87,18 @@ def read_project(root: Path, file: Path | None = None) -> Project:
 
     definitions = _read_python(sources, chosen, everything, problems)
     for path in chosen:
-        if path.suffix.lower() in READERS:
+        if _has_suffix(path, _RUNBOOK_SUFFIXES):
+            from stepward_infra.compiler.runbook.reader import read_runbook  # pydantic and ruamel are slow to import
+
             try:
-                definitions.append(READERS[path.suffix.lower()](path, sources.shown(path)))
+                definitions.append(read_runbook(path, sources.shown(path)))
             except CompileError as error:
                 problems += error.problems
     for definition in definitions:
         listed = sorted({tool for stage in definition.graph.stages for tool in stage.reachable_tools})
         infos = tuple(tools[name].info if name in tools else ToolInfo(name) for name in listed)
         definition.graph = replace(definition.graph, tools=infos)
-        problems += definition.problems + check_graph(definition.graph, definition.place, definition.sites, known)
+        problems += definition.problems + check_graph(definition, known)
     workflow_modules = [sources.read(path) for path in chosen if path.suffix == ".py"]
     problems += _name_clashes(definitions) + direct_calls(tools, tool_modules, with_imports(workflow_modules))
     if not definitions and not problems:
@@ -125,16 +120,16 @@ def _sources(root: Path, file: Path | None) -> Sources:
     project = next(filter(is_project, file.parents), None)
     beside = file.parent.parent if file.parent.name == "state_machines" else file.parent
     sources = Sources(project or beside, root, is_project=project is not None)
-    if not file.is_file() or not _has_suffix(file, (".py", *READERS)):
+    if not file.is_file() or not _has_suffix(file, _WORKFLOW_SUFFIXES):
         message = "is not a workflow file" if file.exists() else "there is no such file"
-        fix = f"name a {' or '.join(('.py', *READERS))} file"
+        fix = f"name a {' or '.join(_WORKFLOW_SUFFIXES)} file"
         raise CompileError([Problem(Code.UNREADABLE, sources.shown(file), 0, message, fix)])
     return sources
 
 
 def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
-    """In any case, except for a Python file, which could not be imported in another."""
-    return (path.suffix.lower() if path.suffix.lower() in READERS else path.suffix) in suffixes
+    """A runbook's suffix may be in upper case. Python could not import a file that ends in ".PY"."""
+    return (path.suffix.lower() if path.suffix.lower() in _RUNBOOK_SUFFIXES else path.suffix) in suffixes
 
 
 def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:

@@ -1,6 +1,6 @@
 """Proves claims again on the emitted state machine, from nothing but its ASL.
 
-It shares no graph and no algorithm with `prover`: it deletes the Choice rules that pass the gate, and searches what
+It shares no graph and no algorithm with `on_graph`: it deletes the Choice rules that pass the gate, and searches what
 is left. It takes on trust only that the policy Lambda routes as the journal says. A machine that it cannot account
 for, state by state, is refused.
 """

@@ -9,7 +9,7 @@ from typing import Any
 from stepward.workflow import Agent, Chain, CodeStage, Parallel, Workflow
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
-from stepward_infra.compiler.python.definitions import Definition
+from stepward_infra.compiler.python.definitions import PythonDefinition
 from stepward_infra.compiler.python.options import CONVERTERS, Unfit, texts
 from stepward_infra.compiler.python.stages import Part
 from stepward_infra.compiler.python.values import Function
@@ -22,7 +22,7 @@ def differs(place: Place, what: str) -> Problem:
     return Problem(Code.IMPORT_DIFFERS, *place, f"once imported, {what}", fix)
 
 
-def compare(definition: Definition, module: ModuleType) -> Iterator[Problem]:
+def compare(definition: PythonDefinition, module: ModuleType) -> Iterator[Problem]:
     graph, place = definition.graph, definition.place
     workflow = getattr(module, definition.source.partition(":")[2], None)
     if isinstance(workflow, type) and issubclass(workflow, Workflow):
@@ -48,7 +48,7 @@ def unread_definitions(module: ModuleType, file: str, read: dict[str, Any]) -> I
             yield differs((file, 0), f"{name!r} is a workflow or a stage that the source does not show")
 
 
-def _compare_class(definition: Definition, workflow: type[Workflow]) -> Iterator[Problem]:
+def _compare_class(definition: PythonDefinition, workflow: type[Workflow]) -> Iterator[Problem]:
     graph, place = definition.graph, definition.place
     members = {name: inspect.getattr_static(workflow, name) for name in dir(workflow)}
     branches = [each for value in members.values() if isinstance(value, Parallel) for each in value.branches]

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from stepward.definition.graph import Claim, Edge, Graph
-from stepward_infra.compiler.checks import Sites
+from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
 from stepward_infra.compiler.python.classes import WRITE_IT_OUT, class_problems, lost_class, member_problem, members_of
@@ -27,16 +27,12 @@ from stepward_infra.compiler.python.values import (
 
 
 @dataclass
-class Definition:
-    """A workflow as it was read. A reader of another format leaves `source` and `parts` empty."""
+class PythonDefinition(Definition):
+    """With what is needed to compare it with the imported objects."""
 
-    graph: Graph
-    place: Place
-    sites: Sites = field(default_factory=Sites)
-    problems: list[Problem] = field(default_factory=list)
     #: "module:name" of the Python object.
-    source: str = ""
-    parts: dict[str, Part] = field(default_factory=dict)
+    source: str
+    parts: dict[str, Part]
     #: How many of `parts`, from the first, are links of a chain. The rest are there because an edge names them.
     links: int = 0
     #: The functions that its stages' bodies use.
@@ -47,7 +43,7 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-def find_definitions(sources: Sources, modules: list[Module]) -> dict[Module, list[Definition]]:
+def find_definitions(sources: Sources, modules: list[Module]) -> dict[Module, list[PythonDefinition]]:
     """The workflows of each module. All are read together, as one file may use another's agents or classes."""
     classes = [each for module in modules for each in module.classes if each.is_workflow]
     values = [value for module in modules for value in module.names.values()]
@@ -59,7 +55,7 @@ def find_definitions(sources: Sources, modules: list[Module]) -> dict[Module, li
         elif isinstance(value, Chained):
             used.update(value.parts, value.links())
     led_to = {each for module in modules for each in _led_to(module)}
-    found: dict[Module, list[Definition]] = {}
+    found: dict[Module, list[PythonDefinition]] = {}
     for module in modules:
         found[module] = [
             definition
@@ -134,7 +130,7 @@ def _unplaced(module: Module, placed: set[Any]) -> list[Problem]:
     return problems
 
 
-def _deployed_class(sources: Sources, workflow: Class, classes: list[Class]) -> Definition | None:
+def _deployed_class(sources: Sources, workflow: Class, classes: list[Class]) -> PythonDefinition | None:
     """None for a base that its subclasses complete, with an initial stage or with a stage that it leads to."""
     definition = _from_class(sources, workflow)
     heirs = [each for each in classes if workflow in each.ancestry[1:]]
@@ -146,7 +142,7 @@ def _deployed_class(sources: Sources, workflow: Class, classes: list[Class]) -> 
     return definition
 
 
-def _from_class(sources: Sources, workflow: Class) -> Definition:
+def _from_class(sources: Sources, workflow: Class) -> PythonDefinition:
     reader, members = StageReader(sources, workflow), members_of(workflow)
     problems, place = reader.problems, workflow.module.at(workflow.node)
     for owner in workflow.ancestry:
@@ -170,7 +166,7 @@ def _from_class(sources: Sources, workflow: Class) -> Definition:
         has_state=members.get("State", (None,))[0] is not None,
     )
     source = f"{workflow.module.name}:{workflow.node.name}"
-    return Definition(graph, place, reader.sites, problems, source, parts, followed=reader.followed)
+    return PythonDefinition(graph, place, reader.sites, problems, source, parts, followed=reader.followed)
 
 
 def _claims(value: Any, place: Place, reader: StageReader) -> tuple[Claim, ...]:
@@ -188,7 +184,7 @@ def _claims(value: Any, place: Place, reader: StageReader) -> tuple[Claim, ...]:
     return tuple(reader.sites.claims)
 
 
-def _from_agents(sources: Sources, module: Module, name: str, value: Declared | Chained) -> Definition:
+def _from_agents(sources: Sources, module: Module, name: str, value: Declared | Chained) -> PythonDefinition:
     reader = StageReader(sources, None)
     problems, place = reader.problems, (module.file, module.lines[name])
     # The stage Lambda finds each stage by its name in this module, which may be an alias.
@@ -222,7 +218,7 @@ def _from_agents(sources: Sources, module: Module, name: str, value: Declared | 
     reader.sites.nearby = list(variables.values())
     graph = _graph(name, place, parts, next(iter(parts), ""), problems)
     graph = replace(graph, locations={stage: part.declared.at() for stage, part in parts.items()})
-    return Definition(graph, place, reader.sites, problems, f"{module.name}:{name}", parts, links)
+    return PythonDefinition(graph, place, reader.sites, problems, f"{module.name}:{name}", parts, links)
 
 
 def _graph(name: str, place: Place, parts: dict[str, Part], first: str | None, problems: list[Problem]) -> Graph:

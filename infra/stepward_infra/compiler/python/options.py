@@ -8,17 +8,17 @@ from collections.abc import Callable
 from dataclasses import MISSING, fields
 from datetime import timedelta
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 from stepward import workflow
-from stepward.definition.graph import DAY, FALLBACKS, Effect, ToolInfo
-from stepward.tools import MAX_TIMEOUT
+from stepward.definition.graph import DAY, FALLBACKS, ToolInfo
+from stepward.tools import TOOL_OPTIONS
 from stepward.values.hints import suggest
 from stepward_infra.compiler.problems import Code, Problem
 from stepward_infra.compiler.python.values import Declared, Exit, External, Member, Unknown
 
 Converter = Callable[[Any], Any]
-_LARGEST = 2**53 - 1  # that the definition's hash can hold
+_LARGEST = 2**53 - 1  # RFC 8785, by which a definition is hashed, has no form for a larger integer
 
 
 class Unfit(Exception):
@@ -49,12 +49,10 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _whole(least: int, most: int = _LARGEST) -> Converter:
+def _whole(least: int) -> Converter:
     def convert(value: Any) -> int:
-        if type(value) is not int or not least <= value <= most:
-            raise Unfit(
-                f"a whole number, {least} or more" if most == _LARGEST else f"a whole number, {least} to {most}"
-            )
+        if type(value) is not int or not least <= value <= _LARGEST:
+            raise Unfit(f"a whole number, {least} or more")
         return value
 
     return convert
@@ -67,10 +65,14 @@ def _seconds(value: Any) -> int:
     return int(seconds)
 
 
-def _effect(value: Any) -> str:
-    if value not in get_args(Effect):
-        raise Unfit('"read", "idempotent" or "once"')
-    return str(value)
+def _tool_option(fits: Callable[[Any], bool], expected: str) -> Converter:
+    def convert(value: Any) -> Any:
+        value = text(value) if isinstance(value, str) else value
+        if not fits(value):
+            raise Unfit(expected)
+        return value
+
+    return convert
 
 
 def _optional(convert: Converter) -> Converter:
@@ -91,7 +93,7 @@ _STAGE: dict[str, Converter] = {
 CONVERTERS: dict[str, dict[str, Converter]] = {
     **dict.fromkeys(("Agent", "Parallel", "stage"), _STAGE),
     "Budget": {"tokens": _optional(_whole(1)), "tool_calls": _optional(_whole(0))},
-    "tool": {"effect": _effect, "timeout": _whole(1, MAX_TIMEOUT), "risk": _name, "requires_approval": _flag},
+    "tool": {name: _tool_option(*rule) for name, rule in TOOL_OPTIONS.items()},
 }
 
 

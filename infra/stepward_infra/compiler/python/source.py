@@ -27,6 +27,7 @@ from stepward_infra.compiler.python.values import (
     Unknown,
     is_definition,
 )
+from stepward_infra.compiler.walks import reachable
 
 
 class Sources:
@@ -116,13 +117,7 @@ class Sources:
 
 def with_imports(modules: list[Module]) -> list[Module]:
     """The modules, and every module of the project that they import."""
-    found = list(dict.fromkeys(modules))
-    seen = set(found)
-    for module in found:  # grows as it is walked
-        fresh = [each for each in dict.fromkeys(module.imports) if each not in seen]
-        seen.update(fresh)
-        found += fresh
-    return found
+    return reachable(modules, lambda module: module.imports)
 
 
 def bound_name(node: ast.AST) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from stepward.definition.graph import CONTINUABLE, FALLBACKS, Edge, Stage, StageKind
-from stepward_infra.compiler.checks import Sites
+from stepward_infra.compiler.definition import Sites
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.python.bodies import TRANSPARENT, read_body
 from stepward_infra.compiler.python.options import Unfit, defaults, read_options, text, unfit_option

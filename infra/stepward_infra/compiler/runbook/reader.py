@@ -1,5 +1,6 @@
 """Reads a YAML runbook into a graph. `keys.py` has its keys; the rules that span keys are here."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -14,10 +15,9 @@ from stepward.formats import Json, dumps
 from stepward.kinds.runbook import nodes
 from stepward.kinds.runbook.checks import CheckType, Typed
 from stepward.values.hints import suggest
-from stepward_infra.compiler.checks import Sites
+from stepward_infra.compiler.definition import Definition, Sites
 from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
-from stepward_infra.compiler.python.definitions import Definition
 from stepward_infra.compiler.runbook.keys import Budget, Dynamic, Node, Runbook, StateHook, Way
 from stepward_infra.compiler.runbook.slips import slips
 from stepward_infra.documents import Document, DocumentError, Where, explain, read_document
@@ -109,7 +109,11 @@ class _Reader:
         for index, way in enumerate(self.book.edges or ()):
             where = ("edges", index)
             if way.source not in self.ways:
-                fix = suggest(way.source, self.ways, "declare it under `nodes`") if len(self.problems) < 50 else ""
+                fix = (
+                    suggest(way.source, self.ways, "declare it under `nodes`")
+                    if len(self.problems) < _MAX_PROBLEMS
+                    else ""
+                )
                 self.refuse(Code.UNKNOWN_STAGE, (*where, "from"), f"an edge leaves unknown node {way.source!r}", fix)
             elif way.to in self.ways[way.source]:
                 line = self.document.line(self.ways[way.source][way.to][1])
@@ -180,11 +184,15 @@ class _Reader:
             }
             for target, (way, written) in ways.items()
         }
-        if not ways:  # its arrival is also its leaving
+        if not ways:  # a terminal node is never left, so its out_hook runs on entry
             data["in_hook"], data["out_hook"] = data["in_hook"] + data["out_hook"], []
         reminders = [hook.prompt for hook in node.state_hooks]
         if node.multi_agent is not None:
-            reminders.append(f"Share out the work as follows: {dumps(_sorted(node.multi_agent))}")
+            # Sorted, so that the order of its keys does not reach the definition's hash.
+            shares = json.dumps(
+                node.multi_agent, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+            )
+            reminders.append(f"Share out the work as follows: {shares}")
             if node.multi_agent.get("required") is not False:
                 item = "The work that this node shares out is finished"
                 data["before_transfer"].insert(0, {"type": "checklist", "items": [item], "blocking": True})
@@ -193,14 +201,12 @@ class _Reader:
             data["dynamic"] = rules.model_dump(exclude={"required", "stale_policy"})
             data["dynamic"]["min_items"] = max(rules.min_items, int(rules.required))
         called = {tool for stage, tool in self.sites.calls if stage == name}
-        works = node.worker == "model" if node.worker else self._model_by_default(node, called)
-        optional = {"reminders": reminders, "min_evidence": node.min_evidence, "worker": works and "model"}
+        by_default = "dynamic" not in data and not called.issuperset(node.tools)
+        by_model = node.worker == "model" if node.worker else by_default
+        optional = {"reminders": reminders, "min_evidence": node.min_evidence, "worker": by_model and "model"}
         data |= {key: value for key, value in optional.items() if value}
         self._check_gate(name, data)
         return data
-
-    def _model_by_default(self, node: Node, called: set[str]) -> bool:
-        return "dynamic_before_transfer" not in node.model_fields_set and not called.issuperset(node.tools)
 
     def _checks(self, name: str, owner: Node | Way, where: Where, key: str) -> list[Json]:
         checks, least = [each.data() for each in getattr(owner, key)], self.book.nodes[name].min_evidence
@@ -229,10 +235,8 @@ class _Reader:
                     f"node {name!r} needs {data['min_evidence']} evidence, and nothing checks its move to {target!r}"
                 )
                 self.refuse(Code.WEAK_EVIDENCE, self.ways[name][target][1], message, "add a blocking check")
-        if (
-            len(dumps([data, *(data[key] for key in ("before_transfer", "out_hook") for _ in data["exits"])]))
-            > MAX_BYTES
-        ):
+        repeated = [data[key] for key in ("before_transfer", "out_hook") for _ in data["exits"]]
+        if len(dumps([data, *repeated])) > MAX_BYTES:
             message = f"node {name!r} is over {MAX_BYTES // 1024} KB, with its checks shown once for each exit"
             self.refuse(Code.MACHINE_LIMIT, ("nodes", name), message, "split it")
         if data.get("worker") == "model" and any(map(nodes.is_claim, data["in_hook"])):
@@ -250,10 +254,3 @@ def _slug(title: str) -> str:
     """A runbook's name may be any text, and a state machine's may not."""
     letters = "".join(each for each in unicodedata.normalize("NFKD", title) if not unicodedata.combining(each))
     return re.sub(r"[^A-Za-z0-9_-]+", "-", letters).strip("-")[:64]
-
-
-def _sorted(value: Any) -> Any:
-    """With each mapping's keys in order, so that layout does not reach the definition's hash."""
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return [_sorted(item) for item in value] if isinstance(value, list) else value

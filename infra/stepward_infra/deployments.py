@@ -1,11 +1,15 @@
 """A deployment in an AWS account: how to find it, and what earlier deploys have left of it for their open runs."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
+
+import boto3
+from botocore.exceptions import BotoCoreError, ClientError
 
 from stepward.errors import StepwardError
 from stepward.settings import Settings
@@ -61,6 +65,24 @@ class Survey:
     unsettled: str | None
 
 
+def aws_session() -> Any:
+    """In the Region that the CDK CLI deploys to: it reads AWS_REGION, and boto3 does not."""
+    return boto3.Session(region_name=os.environ.get("AWS_REGION"))
+
+
+def api_url(stack: str) -> str:
+    try:
+        described = aws_session().client("cloudformation").describe_stacks(StackName=stack)["Stacks"][0]
+    except (BotoCoreError, ClientError) as error:
+        raise DeploymentError(f"cannot read the stack {stack!r}: {error}") from None
+    urls = [output["OutputValue"] for output in described.get("Outputs", ()) if URL_OUTPUT in output["OutputKey"]]
+    if not urls:
+        raise DeploymentError(f"the stack {stack!r} has no Stepward API among its outputs")
+    if len(urls) > 1:
+        raise DeploymentError(f"the stack {stack!r} has {len(urls)} Stepward APIs: pass --url {' or '.join(urls)}")
+    return str(urls[0])
+
+
 def find_deployments(session: Any) -> list[Deployment]:
     found = []
     for stack in _pages(session.client("cloudformation"), "describe_stacks", "Stacks"):
@@ -69,6 +91,22 @@ def find_deployments(session: Any) -> list[Deployment]:
                 settings = Settings(**json.loads(output["OutputValue"]))
                 found.append(Deployment(settings.service, stack["StackName"], settings))
     return sorted(found, key=lambda each: each.name)
+
+
+def choose(live: list[Deployment], stack: str | None, destroyed: str | None) -> Deployment:
+    """The one that the options `--stack` and `--destroyed` name, or else the only one."""
+    if destroyed is not None:
+        if stack is not None:
+            raise DeploymentError("give --stack or --destroyed, not both")
+        if any(destroyed in (each.name, each.stack) for each in live):
+            raise DeploymentError(f"{destroyed} has not been destroyed; use --stack")
+        return Deployment(destroyed)
+    chosen = [each for each in live if stack in (None, each.name, each.stack)]
+    if len(chosen) == 1:
+        return chosen[0]
+    if not live:
+        raise DeploymentError("no stack in this account and Region holds Stepward; check AWS_PROFILE and AWS_REGION")
+    raise DeploymentError(f"choose a deployment with --stack: {', '.join(each.name for each in chosen or live)}")
 
 
 def survey(session: Any, deployment: Deployment) -> Survey:

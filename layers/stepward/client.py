@@ -16,7 +16,6 @@ from stepward.values.plain import plain
 Transport = Callable[[str, str, dict[str, str], bytes], tuple[int, bytes]]
 
 _ATTEMPTS = 4
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class ApiError(StepwardError):
@@ -181,12 +180,8 @@ class Client:
         self, method: str, path: str, body: Json | None = None, *, query: Json | None = None, key: str = ""
     ) -> Json:
         """Any route. Fields that are None are left out. Only a GET, or a request with a key, is retried."""
-        text = urlencode({name: value for name, value in (query or {}).items() if value is not None}, quote_via=quote)
-        data = (
-            b""
-            if body is None
-            else dumps(plain({name: value for name, value in body.items() if value is not None})).encode()
-        )
+        text = urlencode(_given(query or {}), quote_via=quote)
+        data = b"" if body is None else dumps(plain(_given(body))).encode()
         headers = {**self._headers, "Content-Type": "application/json", **({"Idempotency-Key": key} if key else {})}
         for attempt in range(_ATTEMPTS if method == "GET" or key else 1):
             time.sleep(0.2 * (2**attempt - 1))
@@ -221,10 +216,9 @@ class Client:
         return response.status, response.data
 
     def _authorised(self, method: str, url: str, headers: dict[str, str], body: bytes) -> dict[str, str]:
-        host = urlsplit(url).hostname or ""
         if self._token:
             return {**headers, "Authorization": f"Bearer {self._token() if callable(self._token) else self._token}"}
-        if host in _LOOPBACK and self._session is None:
+        if is_loopback(url) and self._session is None:
             return headers
         import boto3
         from botocore.auth import SigV4Auth
@@ -237,7 +231,7 @@ class Client:
             frozen = credentials and credentials.get_frozen_credentials()
         except (BotoCoreError, ClientError) as error:
             raise ApiError(401, "no_credentials", f"your AWS credentials cannot be used: {error}") from None
-        in_host = re.search(r"\.execute-api\.([a-z0-9-]+)\.", host)
+        in_host = re.search(r"\.execute-api\.([a-z0-9-]+)\.", urlsplit(url).hostname or "")
         region = self._region or (in_host and in_host[1]) or self._session.region_name
         if not frozen or not region:
             raise ApiError(
@@ -246,6 +240,14 @@ class Client:
         request = AWSRequest(method, url, headers, body)
         SigV4Auth(frozen, "execute-api", region).add_auth(request)
         return dict(request.headers)
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _run(run_id: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from stepward.kinds.runbook.nodes import DETAIL_CHARS
-from stepward_infra.cli.worker_machine import carry_out
+from stepward_infra.cli.worker.machine import carry_out
 from support.projects import until
 
 RUN = {"run_id": "r1", "stage": "work", "state": {"name": "$(touch pasted); `touch pasted`"}}

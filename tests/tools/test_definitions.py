@@ -209,7 +209,8 @@ def test_pydantic_stays_out_of_cold_starts(tmp_path):
     code = f"""if True:
         import sys
         from decimal import Decimal
-        from stepward import Detokenise, plain, tool
+        from stepward import Detokenise, tool
+        from stepward.values import plain
         from stepward.models import BedrockModel, OpenAIModel
         from stepward.shapes import Shape
         Shape({describe_type(Tree)["shape"]!r}).value('{{"size": 1}}')

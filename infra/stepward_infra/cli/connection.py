@@ -10,23 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn
 from urllib.parse import urlsplit
 
 import typer
 
+from stepward.client import ApiError, Client, is_loopback
 from stepward.errors import StepwardError
+from stepward.formats import Json
 from stepward.values.jsontext import TooDeep, read_json
 from stepward_infra.cli import display
-
-if TYPE_CHECKING:
-    from stepward.client import Client
-    from stepward.formats import Json
 
 DEV_PORT = 8000
 #: Where a running `stepward dev` leaves its address.
 DEV_FILE = Path(".stepward/dev.json")
-_OUTPUT = "StepwardApiUrl"
 _PANEL = "Connection"
 
 Url = Annotated[
@@ -55,11 +52,11 @@ class Connection:
     as_json: bool
 
     @cached_property
-    def client(self) -> "Client":
+    def client(self) -> Client:
         """Made on first use: `trace --file` needs no network, whatever the environment names."""
         return connect(self.url, self.stack, self.token, self.principal)
 
-    def finish(self, run: "Json", wait: bool = True) -> NoReturn:
+    def finish(self, run: Json, wait: bool = True) -> NoReturn:
         """Show a run, once it has come to rest if `wait`, and exit with the code for its status."""
         live = wait and run["status"] == "running" and not self.as_json and sys.stdout.isatty()
         try:
@@ -73,13 +70,13 @@ class Connection:
         self.show(run, conversation=not live)
         display.exit_for(run)
 
-    def show(self, run: "Json", *, conversation: bool = True) -> None:
+    def show(self, run: Json, *, conversation: bool = True) -> None:
         if self.as_json:
             display.print_json(run)
         else:
             display.print_run(run, conversation=conversation)
 
-    def _follow(self, run: "Json") -> "Json":
+    def _follow(self, run: Json) -> Json:
         from stepward_infra.timeline import timeline
 
         seen = run["seq"] - 1
@@ -93,15 +90,13 @@ class Connection:
             run = self.client.get(run["run_id"], wait=0.5)
 
 
-def connect(url: str | None, stack: str | None, token: str | None, principal: str | None) -> "Client":
-    from stepward.client import Client
-
+def connect(url: str | None, stack: str | None, token: str | None, principal: str | None) -> Client:
     if url and stack:  # an option beats the other's environment variable
         inherited = url == os.environ.get("STEPWARD_URL"), stack == os.environ.get("STEPWARD_STACK")
         if inherited[0] == inherited[1]:
             raise StepwardError("give --url (STEPWARD_URL) or --stack (STEPWARD_STACK), not both")
         url = None if inherited[0] else url
-    url = checked_url(url or (_from_stack(stack) if stack else _dev_url()), "--url")
+    url = checked_url(url or (_stack_url(stack) if stack else _dev_url()), "--url")
     if principal and not is_loopback(url):
         raise StepwardError("--as is for `stepward dev`: a deployed API knows you by your credentials")
     return Client(url, token=header(token, "--token"), principal=header(principal, "--as"))
@@ -115,10 +110,6 @@ def checked_url(url: str, option: str) -> str:
     raise StepwardError(f"{option} takes an address that starts with http:// or https://, and {url!r} is not one")
 
 
-def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
-
-
 def header(value: str | None, option: str) -> str | None:
     """An option that travels in an HTTP header. The error never quotes it, as it may be a secret."""
     if value and not re.fullmatch(r"[ -~\xa1-\xff]+", value := value.strip()):
@@ -126,8 +117,11 @@ def header(value: str | None, option: str) -> str | None:
     return value
 
 
-def remote(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's first parameter, a `Connection`, with the options that make one, and report API errors."""
+def remote(command: Callable[..., None], *, on_conflict: int = 1) -> Callable[..., None]:
+    """Replace a command's first parameter, a `Connection`, with the options that make one, and report API errors.
+
+    `on_conflict` is the exit code for a request that the run's state does not allow.
+    """
 
     def options(
         url: Url = None, stack: Stack = None, token: Token = None, principal: As = None, as_json: display.AsJson = False
@@ -137,17 +131,13 @@ def remote(command: Callable[..., None]) -> Callable[..., None]:
     def run(
         *, url: str | None, stack: str | None, token: str | None, principal: str | None, as_json: bool, **own: Any
     ) -> None:
-        from stepward.client import ApiError
-
         try:
             command(Connection(url, stack, token, principal, as_json), **own)
         except ApiError as error:
             if error.status == 0 and not (url or stack):
                 error.args = (f"{error}: start `stepward dev`, or pass --url or --stack",)
-            blocked = error.status == 409 and command.__module__.endswith(".worker")
-            display.fail(
-                error, 3 if blocked else 2 if error.status in (400, 404, 413, 422) else 1, as_json, lines=False
-            )
+            code = on_conflict if error.status == 409 else 2 if error.status in (400, 404, 413, 422) else 1
+            display.fail(error, code, as_json, lines=False)
         except StepwardError as error:
             display.fail(error, 2, as_json)
 
@@ -187,19 +177,7 @@ def _dev_url() -> str:
     return f"http://127.0.0.1:{DEV_PORT}"
 
 
-def _from_stack(stack: str) -> str:
-    import boto3
-    from botocore.exceptions import BotoCoreError, ClientError
+def _stack_url(stack: str) -> str:
+    from stepward_infra import deployments  # boto3 is slow to import
 
-    try:
-        # The CDK CLI reads AWS_REGION, so that is where the stack is.
-        client = boto3.Session(region_name=os.environ.get("AWS_REGION")).client("cloudformation")
-        outputs = client.describe_stacks(StackName=stack)["Stacks"][0].get("Outputs", [])
-    except (BotoCoreError, ClientError) as error:
-        raise StepwardError(f"cannot read the stack {stack!r}: {error}") from None
-    urls = [output["OutputValue"] for output in outputs if _OUTPUT in output["OutputKey"]]
-    if not urls:
-        raise StepwardError(f"the stack {stack!r} has no Stepward API among its outputs")
-    if len(urls) > 1:
-        raise StepwardError(f"the stack {stack!r} has {len(urls)} Stepward APIs: pass --url {' or '.join(urls)}")
-    return str(urls[0])
+    return deployments.api_url(stack)

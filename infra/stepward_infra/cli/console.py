@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from stepward_infra.cli.connection import Connection, is_loopback, remote
+from stepward.client import is_loopback
+from stepward_infra.cli.connection import Connection, remote
 
 CONSOLE_PORT = 8001
 

@@ -9,25 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from stepward.values.visible import visible
+from stepward.formats import Json
+from stepward.values.visible import one_line, safe
+from stepward_infra.cli.node_text import node_lines
 
 if TYPE_CHECKING:
-    from stepward.formats import Json
     from stepward_infra.timeline import Entry
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _COLOURS = {"completed": "green", "paused": "yellow", "running": "cyan", "failed": "red", "rejected": "red"}
-
-
-def safe(text: object, *, width: int = 0) -> str:
-    """With `width`, one line of at most that many characters."""
-    shown = one_line(text) if width else visible(str(text)).replace("\n", "\n    | ")  # never a line of ours
-    return shown if not width or len(shown) <= width else f"{shown[: width - 3]}..."
-
-
-def one_line(text: object) -> str:
-    return visible(str(text)).replace("\n", "\\n")
 
 
 def print_json(data: Any, *, indent: int | None = 2) -> None:
@@ -39,7 +30,7 @@ def warn(text: object) -> None:
 
 
 def fail(error: object, code: int, as_json: bool = False, *, lines: bool = True) -> NoReturn:
-    """Without `lines`, a line break in the message is not ours, and is shown as an escape."""
+    """Pass `lines=False` for a message from elsewhere: its line breaks are then shown as escapes."""
     if as_json:
         print_json({"error": {"code": getattr(error, "code", "error"), "message": str(error)}})
     warn(f"error: {error if lines else one_line(error)}")
@@ -84,11 +75,11 @@ def print_entry(entry: "Entry") -> None:
     print(where, safe(entry.text, width=0 if spoken else 300), flush=True)
 
 
-def status_of(run: "Json") -> str:
+def status_of(run: Json) -> str:
     return f"paused for {run['paused_for']}" if run["paused_for"] else str(run["status"])
 
 
-def print_run(run: "Json", *, conversation: bool = True, hints: bool = True) -> None:
+def print_run(run: Json, *, conversation: bool = True, hints: bool = True) -> None:
     """`hints` are the commands that would move it on."""
     status = _styled(one_line(status_of(run)), fg=_COLOURS.get(run["status"]))
     print(one_line(f"{run['run_id']}  {run['workflow']}  at {run['stage']}:"), status)
@@ -100,11 +91,13 @@ def print_run(run: "Json", *, conversation: bool = True, hints: bool = True) -> 
             print(f"  {name.replace('_', ' ')}: {safe(_text(run[name]), width=2000)}")
     if run["error"]:
         print(f"  error ({one_line(run['error']['code'])}): {safe(run['error']['message'])}")
+    if "node" in run:
+        print(*node_lines(run), sep="\n")
     for need, command in _needs(run):
         print(f"  {need}" + (f"\n    stepward {command}" if hints else ""))
 
 
-def _conversation(run: "Json") -> list[str]:
+def _conversation(run: Json) -> list[str]:
     """Messages and tool results, in the order that they happened."""
     lines = [
         (r.get("messages_before", 0), f"{safe(r['name'], width=80)} {r['status']}: {safe(_text(r['data']), width=200)}")
@@ -114,11 +107,8 @@ def _conversation(run: "Json") -> list[str]:
     return [line for _, line in sorted(lines, key=lambda each: each[0])]
 
 
-def _needs(run: "Json") -> Iterator[tuple[str, str]]:
-    if "node" in run:
-        from stepward_infra.cli.worker_text import node_lines
-
-        print(*node_lines(run), sep="\n")
+def _needs(run: Json) -> Iterator[tuple[str, str]]:
+    """What the run waits for, each with the command that would move it on."""
     for approval in run["pending_approvals"]:
         yield describe_approval(approval), f"approve {approval['approval_id']}"
     for result in run["tool_results"]:
@@ -132,17 +122,17 @@ def _needs(run: "Json") -> Iterator[tuple[str, str]]:
         yield "it waits to be resumed", f"resume {run['run_id']}"
 
 
-def describe_approval(approval: "Json") -> str:
+def describe_approval(approval: Json) -> str:
     votes = f"{approval['votes']} of {approval['required']} votes"
     notes = "".join(f" [{note}]" for note in cautions(approval))
     return one_line(f"approve {describe_call(approval)}? {approval['reason']}{notes} ({votes})")
 
 
-def describe_call(approval: "Json") -> str:
+def describe_call(approval: Json) -> str:
     return one_line(f"{approval['name']} {_text(approval['args'])}")
 
 
-def cautions(approval: "Json") -> Iterator[str]:
+def cautions(approval: Json) -> Iterator[str]:
     """What an approver could not tell from the call itself."""
     if count := approval.get("already_ran"):
         yield f"{approval['name']} has ALREADY RUN {'once' if count == 1 else f'{count} times'}"
@@ -150,7 +140,7 @@ def cautions(approval: "Json") -> Iterator[str]:
         yield f"{edit['by']} changed {edit['name']} from {_text(edit['before'])} to {_text(edit['after'])}"
 
 
-def exit_for(run: "Json") -> NoReturn:
+def exit_for(run: Json) -> NoReturn:
     raise typer.Exit({"completed": 0, "running": 0, "paused": 3}.get(run["status"], 1))
 
 

@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 from stepward import __version__
-from stepward_infra.cli import console, cost, init, local, operate, runs, static, trace, versions, worker
+from stepward_infra.cli import console, cost, init, local, operate, runs, static, trace, versions
+from stepward_infra.cli.worker import commands as worker
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Build": [init.init, static.check, static.verify, static.export, static.compile_],

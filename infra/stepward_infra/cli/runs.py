@@ -2,18 +2,18 @@
 
 import json
 import sys
-from difflib import get_close_matches
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from stepward.client import ApiError
 from stepward.errors import StepwardError
+from stepward.formats import Json
+from stepward.values.hints import closest
+from stepward.values.visible import one_line
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import Connection, Wait, header, parse_json, remote, workflow_names
-
-if TYPE_CHECKING:
-    from stepward.formats import Json
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Approval = Annotated[
@@ -160,19 +160,19 @@ def _require_workflow(api: Connection, name: str) -> None:
     """One that is no longer deployed still exists, for as long as it has runs."""
     known = sorted(api.client.request("GET", "/workflows")["workflows"])
     if name not in known and not any(api.client.runs(workflow=name)):
-        raise StepwardError(f"there is no workflow {name!r}; try {', '.join(get_close_matches(name, known) or known)}")
+        raise StepwardError(f"there is no workflow {name!r}; try {closest(name, known) or ', '.join(known)}")
 
 
-def _vote(api: Connection, given: str, decision: str, comment: str | None, args: "Json | None" = None) -> "Json":
+def _vote(api: Connection, given: str, decision: str, comment: str | None, args: Json | None = None) -> Json:
     """A run's id means whichever call is open now, which may not be the one that its user last saw."""
     by_run = "-" not in given
     before = _only_approval(api, given) if by_run else _open_approval(api, given)
     approval_id, call = given, ""
     if by_run and before:
         approval_id = before["approval_id"]
-        call = display.describe_call(before) + display.one_line(f", changed by {json.dumps(args)}" if args else "")
+        call = display.describe_call(before) + one_line(f", changed by {json.dumps(args)}" if args else "")
         _confirm(api, before, f"{decision.capitalize()} {call}?")
-        call += "".join(f" [{display.one_line(note)}]" for note in display.cautions(before))
+        call += "".join(f" [{one_line(note)}]" for note in display.cautions(before))
     if decision == "deny":
         run = api.client.deny(approval_id, comment=comment)
     else:
@@ -185,23 +185,21 @@ def _vote(api: Connection, given: str, decision: str, comment: str | None, args:
     return run
 
 
-def _confirm(api: Connection, approval: "Json", question: str) -> None:
+def _confirm(api: Connection, approval: Json, question: str) -> None:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return
-    display.warn(display.one_line(f"{approval['approval_id']}: {approval['reason']}"))
+    display.warn(one_line(f"{approval['approval_id']}: {approval['reason']}"))
     for note in display.cautions(approval):
-        display.warn(display.one_line(note))
+        display.warn(one_line(note))
     if not typer.confirm(question, err=True):
         display.fail("nothing was decided", 1, api.as_json)
 
 
-def _among(run: "Json", approval_id: str) -> "Json | None":
+def _among(run: Json, approval_id: str) -> Json | None:
     return next((each for each in run["pending_approvals"] if each["approval_id"] == approval_id), None)
 
 
-def _open_approval(api: Connection, approval_id: str) -> "Json | None":
-    from stepward.client import ApiError
-
+def _open_approval(api: Connection, approval_id: str) -> Json | None:
     try:
         return _among(api.client.get(approval_id.partition("-")[0] or approval_id), approval_id)
     except ApiError as error:
@@ -210,7 +208,7 @@ def _open_approval(api: Connection, approval_id: str) -> "Json | None":
         return None  # the vote's own refusal says why
 
 
-def _only_approval(api: Connection, run_id: str) -> "Json":
+def _only_approval(api: Connection, run_id: str) -> Json:
     pending: list[Json] = api.client.get(run_id)["pending_approvals"]
     if len(pending) != 1:
         names = ", ".join(approval["approval_id"] for approval in pending)

@@ -1,17 +1,16 @@
 """`check`, `verify`, `export` and `compile`. The first three run none of the project's code."""
 
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
 from stepward.values.hints import suggest
+from stepward_infra.cli.display import AsJson, print_json
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 
 if TYPE_CHECKING:
@@ -19,23 +18,18 @@ if TYPE_CHECKING:
     from stepward_infra.compiler.prove.on_graph import Verdict
 
 File = Annotated[Path | None, typer.Argument(help="One workflow file. By default, the whole project.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Only = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only the workflow of this name.")]
+Format = Literal["json", "mermaid"]
 
 
-class Format(StrEnum):
-    JSON = "json"
-    MERMAID = "mermaid"
-
-
-def check(file: File = None, as_json: Json = False) -> None:
+def check(file: File = None, as_json: AsJson = False) -> None:
     """Check the workflows, without running any of their code.
 
     Example: stepward check state_machines/refund.py
     """
     graphs = _read(file, None, as_json)
     if as_json:
-        _print_json({"ok": True, "problems": [], "workflows": [graph.name for graph in graphs]})
+        print_json({"ok": True, "problems": [], "workflows": [graph.name for graph in graphs]})
         return
     for graph in graphs:
         print(f"{graph.name}: ok, {_count(len(graph.stages), 'stage')} and {_count(len(graph.tools), 'tool')}")
@@ -49,7 +43,7 @@ def verify(
         list[str] | None, typer.Option(metavar="CLAIM", help="A claim to prove, as well as those in `proofs`.")
     ] = None,
     workflow: Only = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Prove that no path gets round a gate, or show a shortest one that does.
 
@@ -68,7 +62,7 @@ def verify(
     broken = sum(not verdict.holds for _, verdict in results)
     if as_json:
         proofs = [{**verdict.to_json(), "workflow": graph.name} for graph, verdict in results]
-        _print_json({"proofs": proofs, **({"notes": notes} if notes else {})})
+        print_json({"proofs": proofs, **({"notes": notes} if notes else {})})
     else:
         for graph, verdict in results:
             print(_explain(graph, verdict))
@@ -82,9 +76,9 @@ def verify(
 
 def export(
     file: File = None,
-    output: Annotated[Format, typer.Option("--format", help="JSON for an audit file, or a flowchart.")] = Format.JSON,
+    output: Annotated[Format, typer.Option("--format", help="JSON for an audit file, or a flowchart.")] = "json",
     workflow: Only = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print the graph, its tools and guards, its proofs and its definition hash.
 
@@ -94,10 +88,10 @@ def export(
     from stepward_infra.reports.export import to_json, to_mermaid
 
     proven = [(graph, prove(graph)) for graph in _read(file, workflow, as_json)]
-    if output is Format.JSON:
-        _print_json({"workflows": [to_json(*each) for each in proven]})
+    if output == "json":
+        print_json({"workflows": [to_json(*each) for each in proven]})
     elif as_json:
-        _print_json({"workflows": [{"workflow": each[0].name, "mermaid": to_mermaid(*each)} for each in proven]})
+        print_json({"workflows": [{"workflow": each[0].name, "mermaid": to_mermaid(*each)} for each in proven]})
     else:
         print("\n".join(to_mermaid(*each) for each in proven), end="")
     broken = [(graph, verdict) for graph, verdicts in proven for verdict in verdicts if not verdict.holds]
@@ -109,7 +103,7 @@ def export(
 
 def compile_(
     only_check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if a file is stale.")] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check and prove the workflows, and write state_machines/*.asl.json.
 
@@ -130,9 +124,7 @@ def compile_(
     failed = only_check and bool(files)
     if as_json:
         hashes = {name: manifest.graph.definition for name, manifest in compiled.manifests.items()}
-        _print_json(
-            {"ok": not failed, "problems": [], "workflows": hashes, "stale" if only_check else "changed": files}
-        )
+        print_json({"ok": not failed, "problems": [], "workflows": hashes, "stale" if only_check else "changed": files})
     else:
         for path, name in zip(paths, files, strict=True):
             print(f"{name} is stale" if only_check else f"{'wrote' if path.exists() else 'removed'} {name}")
@@ -189,7 +181,7 @@ def _explain(graph: "Graph", verdict: "Verdict") -> str:
 
 def _refuse(error: CompileError, as_json: bool, code: int) -> NoReturn:
     if as_json:
-        _print_json({"ok": False, "problems": [asdict(problem) for problem in error.problems]})
+        print_json({"ok": False, "problems": [asdict(problem) for problem in error.problems]})
     else:
         print(f"{error}\n{_count(len(error.problems), 'problem')}.", file=sys.stderr)
     raise typer.Exit(code)
@@ -197,7 +189,3 @@ def _refuse(error: CompileError, as_json: bool, code: int) -> NoReturn:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2))

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from stepward.errors import FormatError, StepwardError
+from stepward.formats import Json
+from stepward.ledger import verified
 from stepward.values.jsontext import TooDeep, read_json
+from stepward.values.visible import one_line
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import Connection, checked_url, remote
-
-if TYPE_CHECKING:
-    from stepward.formats import Json
 
 
 @remote
@@ -49,7 +49,7 @@ def trace(
         for entry in timeline(records):
             display.print_entry(entry)
         print(
-            f"NOT verified: {display.one_line(problem)}"
+            f"NOT verified: {one_line(problem)}"
             if problem
             else f"Verified {len(records)} records; head {records[-1]['hash']}"
         )
@@ -60,12 +60,12 @@ def trace(
     raise typer.Exit(1 if problem else 0)
 
 
-def _sender(url: str, as_json: bool) -> Callable[[list["Json"]], "Json"]:
+def _sender(url: str, as_json: bool) -> Callable[[list[Json]], Json]:
     """A wrong URL, or a missing extra, is told before the ledger is read."""
     checked_url(url, "--otlp")
     from stepward_infra.reports.otlp import ExportError, export
 
-    def send(records: list["Json"]) -> "Json":
+    def send(records: list[Json]) -> Json:
         try:
             return export(records, url)
         except ExportError as error:
@@ -74,11 +74,10 @@ def _sender(url: str, as_json: bool) -> Callable[[list["Json"]], "Json"]:
     return send
 
 
-def _verify(source: Iterable["Json"], head: str | None, *, offline: bool) -> tuple[list["Json"], str | None]:
+def _verify(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple[list[Json], str | None]:
     """The good records, and what is wrong after them."""
     from stepward.journal.fold import fold
     from stepward.journal.state import Run
-    from stepward.ledger import verified
     from stepward_infra.timeline import timeline
 
     records: list[Json] = []
@@ -105,7 +104,7 @@ def _verify(source: Iterable["Json"], head: str | None, *, offline: bool) -> tup
     return records, None
 
 
-def _read(file: Path) -> Iterator["Json"]:
+def _read(file: Path) -> Iterator[Json]:
     try:
         raw = file.read_bytes()
     except OSError as error:

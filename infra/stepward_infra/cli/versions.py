@@ -1,15 +1,12 @@
 """`versions`: what earlier deploys have left for their runs."""
 
-import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from stepward.errors import StepwardError
 from stepward_infra.cli import display
-
-if TYPE_CHECKING:
-    from stepward_infra.deployments import Deployment, Leftover
 
 
 def versions(
@@ -26,16 +23,14 @@ def versions(
 
     Example: stepward versions --prune
     """
-    import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 
-    from stepward.errors import StepwardError
     from stepward_infra import deployments
 
-    deleted: list[Leftover] = []
+    deleted: list[deployments.Leftover] = []
     try:
-        session = boto3.Session(region_name=os.environ.get("AWS_REGION"))  # the CDK CLI reads it, and boto3 does not
-        deployment = _choose(deployments.find_deployments(session), stack, destroyed)
+        session = deployments.aws_session()
+        deployment = deployments.choose(deployments.find_deployments(session), stack, destroyed)
         found = deployments.survey(session, deployment)
         if prune and found.unsettled:
             display.fail(f"nothing was deleted: {found.unsettled}; try again shortly", 1, as_json)
@@ -56,23 +51,6 @@ def versions(
     print(f"{deployment.name}: {len(found.leftovers) - unused} needed, {unused} {'deleted' if prune else 'unused'}.")
     if unused and not prune:
         print("Add --prune to delete the unused ones.")
-
-
-def _choose(live: list["Deployment"], stack: str | None, destroyed: str | None) -> "Deployment":
-    from stepward_infra.deployments import Deployment, DeploymentError
-
-    if destroyed is not None:
-        if stack is not None:
-            raise DeploymentError("give --stack or --destroyed, not both")
-        if any(destroyed in (each.name, each.stack) for each in live):
-            raise DeploymentError(f"{destroyed} has not been destroyed; use --stack")
-        return Deployment(destroyed)
-    chosen = [each for each in live if stack in (None, each.name, each.stack)]
-    if len(chosen) == 1:
-        return chosen[0]
-    if not live:
-        raise DeploymentError("no stack in this account and Region holds Stepward; check AWS_PROFILE and AWS_REGION")
-    raise DeploymentError(f"choose a deployment with --stack: {', '.join(each.name for each in chosen or live)}")
 
 
 def _needed_by(runs: tuple[str, ...]) -> str:

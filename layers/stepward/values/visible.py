@@ -13,3 +13,13 @@ _HIDDEN = re.compile(
 def visible(text: str) -> str:
     """Each such character becomes its Python escape."""
     return _HIDDEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: object) -> str:
+    return visible(str(text)).replace("\n", "\\n")
+
+
+def safe(text: object, *, width: int = 0) -> str:
+    """For a terminal: a bar marks each further line, so that none passes for our own. With `width`, one short line."""
+    shown = one_line(text) if width else visible(str(text)).replace("\n", "\n    | ")
+    return shown if not width or len(shown) <= width else f"{shown[: width - 3]}..."

@@ -109,11 +109,8 @@ class _Reader:
         for index, way in enumerate(self.book.edges or ()):
             where = ("edges", index)
             if way.source not in self.ways:
-                fix = (
-                    suggest(way.source, self.ways, "declare it under `nodes`")
-                    if len(self.problems) < _MAX_PROBLEMS
-                    else ""
-                )
+                worth_a_hint = len(self.problems) < _MAX_PROBLEMS  # each costs a comparison with every node
+                fix = suggest(way.source, self.ways, "declare it under `nodes`") if worth_a_hint else ""
                 self.refuse(Code.UNKNOWN_STAGE, (*where, "from"), f"an edge leaves unknown node {way.source!r}", fix)
             elif way.to in self.ways[way.source]:
                 line = self.document.line(self.ways[way.source][way.to][1])

@@ -16,7 +16,7 @@ from stepward.kinds.runbook.nodes import DETAIL_CHARS
 from stepward.kinds.runbook.verdicts import has_markers, objection
 from stepward.vault.detectors import Scanner
 from stepward.vault.finders import FINDERS
-from stepward_infra.cli.predicates import unmet
+from stepward_infra.cli.worker.predicates import unmet
 
 DEFAULT_TIMEOUT = 600
 _READ_BYTES = 1024 * 1024
@@ -37,8 +37,8 @@ def carry_out(check: Json, run: Json) -> Outcome:
             return _command(check, run, folder)
         problem = unmet(check, folder)
     except (OSError, ValueError) as error:
-        return False, _told("", str(error))
-    return problem is None, _told("", problem or "")
+        return False, _detail("", str(error))
+    return problem is None, _detail("", problem or "")
 
 
 def _command(check: Json, run: Json, folder: Path) -> Outcome:
@@ -61,13 +61,13 @@ def _command(check: Json, run: Json, folder: Path) -> Outcome:
             with _exiting_on_sigterm():
                 code = process.wait(timeout)
         except subprocess.TimeoutExpired:
-            return False, _told(f"killed after {timeout:g} seconds", _end_of(out))
+            return False, _detail(f"killed after {timeout:g} seconds", _end_of(out))
         finally:
             _kill(process)
         output = _end_of(out)
     if code == 0 and has_markers(check) and (why := objection(check, output)):
-        return False, _told(why[:200], output)
-    return code == 0, _told(f"exit code {code}", output)
+        return False, _detail(why[:200], output)
+    return code == 0, _detail(f"exit code {code}", output)
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def _exiting_on_sigterm() -> Iterator[None]:
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
-    """With all that it started, if it is still running."""
+    """Kill the command, and all that it started, if it is still running."""
     if process.poll() is None:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
@@ -93,8 +93,8 @@ def _end_of(output: IO[bytes]) -> str:
     return output.read(_READ_BYTES).decode(errors="replace").strip()
 
 
-def _told(headline: str, output: str) -> str:
-    """With as much of the output's end as fits."""
+def _detail(headline: str, output: str) -> str:
+    """A report's detail: the headline, and as much of the output's end as fits."""
     room = DETAIL_CHARS - len(headline) - len("\n...\n")
     if len(output) > room:
         output = "...\n" + output[_safe_cut(output, len(output) - room) :].lstrip("\n")

@@ -1,38 +1,35 @@
 """A runbook's current node as text, for a person or an agent."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from stepward_infra.cli.display import safe
-
-if TYPE_CHECKING:
-    from stepward.formats import Json
+from stepward.formats import Json
+from stepward.values.visible import safe
 
 
-def check_line(check: "Json") -> str:
+def check_line(check: Json) -> str:
     optional = "" if check["blocking"] else ", not blocking"
     return f"{check['id']} {check['type']} ({check['evidence']}{optional}): {safe(check['summary'])}"
 
 
-def result_line(result: "Json") -> str:
+def result_line(result: Json) -> str:
     verdict = "passed" if result["passed"] else "FAILED" if result["blocking"] else "failed"
     detail = f"\n    {safe(result['detail'])}" if result["detail"] and not _is_routine(result) else ""
     return f"{verdict}  {check_line({**result, 'type': result['kind']})}{detail}"
 
 
-def _is_routine(result: "Json") -> bool:
+def _is_routine(result: Json) -> bool:
     """A hook's output may be meant for the worker. That of a check which passed is only for the ledger."""
     return bool(result["passed"] and "hook." not in result["id"] and result["kind"] != "manual")
 
 
-def flags_for(checks: list["Json"]) -> str:
-    commands, claims = any(c["evidence"] == "reported" for c in checks), any(c["confirm"] for c in checks)
-    return " --allow-commands" * commands + " --yes" * claims
+def flags_for(checks: list[Json]) -> str:
+    commands, confirmations = any(c["evidence"] == "reported" for c in checks), any(c["confirm"] for c in checks)
+    return " --allow-commands" * commands + " --yes" * confirmations
 
 
-def node_lines(run: "Json", options: str = "") -> Iterator[str]:
+def node_lines(run: Json, options: str = "") -> Iterator[str]:
     """`options` end each command that is shown."""
-    node, open_ = run["node"], run["status"] in ("running", "paused")
+    node = run["node"]
     if node["prompt"].strip():
         yield f"\nAt {node['name']}:\n    {safe(node['prompt'].strip())}"
     yield from (f"    Remember: {safe(text)}" for text in node["reminders"])
@@ -41,7 +38,7 @@ def node_lines(run: "Json", options: str = "") -> Iterator[str]:
         yield from (f"  {result_line(result)}" for result in node["in_hook_results"])
     if (last := node["last_move"]) and not last["passed"] and not node["move"]:
         yield f"\nThe last move, from {last['from']} to {last['to']}, was blocked:\n    {safe(last['reason'])}"
-    if not open_:
+    if run["status"] not in ("running", "paused"):
         return
     if node["exits"]:
         yield f"\nExits{', which need ' + node['min_evidence'] + ' evidence' if node['min_evidence'] else ''}:"
@@ -54,7 +51,7 @@ def node_lines(run: "Json", options: str = "") -> Iterator[str]:
     yield from _next_steps(run, options)
 
 
-def _next_steps(run: "Json", options: str) -> Iterator[str]:
+def _next_steps(run: Json, options: str) -> Iterator[str]:
     node, run_id = run["node"], run["run_id"]
     if awaited := node["awaiting"]:
         ways = [way["checks"] for way in node["exits"] if node["move"] and way["to"] == node["move"]["to"]]

@@ -66,7 +66,7 @@ class LoopbackServer(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up is no news."""
+        """Silent: the base class prints a traceback whenever a client hangs up."""
 
 
 class _Handler(BaseHTTPRequestHandler):

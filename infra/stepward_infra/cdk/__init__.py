@@ -18,7 +18,7 @@ __all__ = ["JwtAuth", "Stepward", "ToolProps"]
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """The CDK starts Node, which takes seconds, and the first two rows above do without it."""
+        """The CDK starts Node, which takes seconds, and the modules that build no resources do without it."""
         if name not in __all__:
             raise AttributeError(f"module 'stepward_infra.cdk' has no attribute {name!r}")
         return getattr(import_module("stepward_infra.cdk.construct"), name)

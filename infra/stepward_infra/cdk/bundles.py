@@ -104,7 +104,7 @@ def _ships(path: Path) -> bool:
 
 def _needs(tree: ast.Module, package: str) -> _Needs:
     needs = _Needs()
-    for node, certain in _walk(tree, certain=True):
+    for node, certain in _walk(tree):
         names = _imported(node, package)
         if isinstance(node, ast.Call) and _last_name(node.func) in _IMPORTERS:
             first = node.args[0] if node.args else None
@@ -122,9 +122,9 @@ def _needs(tree: ast.Module, package: str) -> _Needs:
     return needs
 
 
-def _walk(root: ast.AST, *, certain: bool) -> Iterator[tuple[ast.AST, bool]]:
+def _walk(root: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
     """Each node that can run, and whether an import there is unconditional."""
-    waiting = [(root, certain)]
+    waiting = [(root, True)]
     while waiting:
         node, certain = waiting.pop()
         yield node, certain

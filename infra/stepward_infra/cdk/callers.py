@@ -30,7 +30,7 @@ class Caller:
         self._path = self._identity.node.path
         self._resource = self._identity.node.default_child  # an imported one has none
         self._home = Stack.of(self._resource or kit)
-        self._apart = not (_within(self._home, self._stack) or _within(self._stack, self._home))
+        self._in_other_stack = not (_within(self._home, self._stack) or _within(self._stack, self._home))
         written = re.search(r":iam::(\d{12}):", self._arn)
         account, ours = written[1] if written else self._home.account, self._stack.account
         require(
@@ -40,7 +40,7 @@ class Caller:
         )
 
     def arn(self) -> str:
-        if not self._apart:
+        if not self._in_other_stack:
             return self._arn
         kind = "role" if isinstance(self._resource, iam.CfnRole) else "user"
         name = getattr(self._resource, f"{kind}_name") or ""
@@ -57,7 +57,7 @@ class Caller:
         """Allow it `execute-api:Invoke` on these routes, or warn that its owner has to."""
         # CloudFormation deletes an inline policy by name, so two logical ids must never share one.
         key = hashlib.sha256(f"{self._kit.node.path} {self._path}".encode()).hexdigest()[:8]
-        scope = self._home if self._apart else self._kit
+        scope = self._home if self._in_other_stack else self._kit
         if scope.node.try_find_child(f"Caller{key}") or "AWSReservedSSO_" in self._arn:  # IAM refuses to change those
             return
         policy = iam.Policy(scope, f"Caller{key}", policy_name=f"{deployment}-{self._stack.region}-{key}")

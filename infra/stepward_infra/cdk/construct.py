@@ -203,20 +203,20 @@ class Stepward(Construct):
             self._functions[f"tool:{name}"] = function = self._lambdas.tool(name, settings, props)
             if props.sandbox:
                 sandbox = sandbox or Sandbox(self, self._rights, Stack.of(self).url_suffix)
-                sandbox.hold(function)
+                sandbox.attach(function)
 
     def _add_workers(self, callbacks: bool, topic: sns.ITopic | None) -> None:
         """The functions that state machines call. Each is there even if no workflow uses it now: an older run may."""
         functions, make, models = self._functions, self._lambdas.kit, self._compiled.models.values()
         # Other models get another role. The old one stays with the old versions, whose runs still call the old models.
-        role_id = f"Role{_short(json.dumps(model_rights(models, Place('', '', ''))))}"
+        role_id = f"Role{_short_hash(json.dumps(model_rights(models, Place('', '', ''))))}"
         functions["model"] = make("model", self._settings(), model_rights(models, self._rights.place), role_id)
         retain(cast(iam.Role, functions["model"].role))
         functions |= {name: make(name, self._settings()) for name in ("stage", "policy")}
         reading = self._settings("journal_table", "index_table", "bucket")
         functions["wait"] = make("wait", reading)
-        told = {"api_url": self.url, "callbacks": callbacks, "topic_arn": topic.topic_arn if topic else None}
-        functions["hooks"] = make("hooks", {**reading, **told, "archive_bucket": self.storage.archive.bucket_name})
+        notices = {"api_url": self.url, "callbacks": callbacks, "topic_arn": topic.topic_arn if topic else None}
+        functions["hooks"] = make("hooks", {**reading, **notices, "archive_bucket": self.storage.archive.bucket_name})
         if topic:
             topic.grant_publish(functions["hooks"])
 
@@ -253,5 +253,5 @@ def _require_known(kind: str, name: str, known: Collection[str]) -> None:
     require(name in known, f"there is no {kind} {name!r}; {fix}")
 
 
-def _short(text: str) -> str:
+def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]

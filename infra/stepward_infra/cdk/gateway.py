@@ -13,7 +13,7 @@ from constructs import Construct
 from stepward.api.callers import RIGHTS
 from stepward_infra.cdk.options import JwtAuth
 from stepward_infra.cdk.roles import acknowledge
-from stepward_infra.cdk.storage import KEPT
+from stepward_infra.cdk.storage import RETAINED
 
 _LOGGED = {
     "at": "requestTime",
@@ -47,7 +47,7 @@ class Gateway(Construct):
         self.url = f"https://{self.api.api_id}.execute-api.{stack.region}.{stack.url_suffix}"
         fields = _LOGGED | {"caller": "authorizer.claims.sub" if auth else "identity.userArn"}
         fields |= {} if callbacks else {"path": "path"}  # a callback's path is its secret
-        group = logs.LogGroup(self, "AccessLogs", retention=log_retention, removal_policy=KEPT)
+        group = logs.LogGroup(self, "AccessLogs", retention=log_retention, removal_policy=RETAINED)
         resource = self.stage.node.default_child
         assert isinstance(resource, apigateway.CfnStage)
         resource.access_log_settings = apigateway.CfnStage.AccessLogSettingsProperty(

@@ -19,7 +19,7 @@ from stepward_infra.cdk.layer import UNZIPPED_BYTES, build_layer
 from stepward_infra.cdk.options import ToolProps, require
 from stepward_infra.cdk.rights import NETWORKING, Rights, Statement, allow
 from stepward_infra.cdk.roles import acknowledge, permit, service_role
-from stepward_infra.cdk.storage import KEPT
+from stepward_infra.cdk.storage import RETAINED
 from stepward_infra.compiler.build import Compiled
 from stepward_infra.deployments import TOOL_TAG, role_path
 
@@ -63,9 +63,10 @@ class Lambdas:
             compatible_runtimes=[self._runtime],
             compatible_architectures=[architecture],
         )
-        # Apart, so that a tool cannot write among the lines of the policy Lambda.
+        # Two groups, so that a tool cannot forge lines in the policy Lambda's log.
         self.logs, self.tool_logs = (
-            logs.LogGroup(scope, name, retention=log_retention, removal_policy=KEPT) for name in ("Logs", "ToolLogs")
+            logs.LogGroup(scope, name, retention=log_retention, removal_policy=RETAINED)
+            for name in ("Logs", "ToolLogs")
         )
 
     def kit(
@@ -94,7 +95,7 @@ class Lambdas:
             f"tool:{name}",
             role=role,
             log_group=self.tool_logs,
-            # A claim's deadline is reckoned from exactly this.
+            # A call that has not reported back this long after it began, plus a margin, is taken to have crashed.
             timeout=Duration.seconds(source.info.timeout),
             memory_size=props.memory_mb,
             environment={**props.environment, **environment(**settings, tool=f"{source.module}:{name}")},
@@ -135,7 +136,7 @@ class Lambdas:
             runtime=self._runtime,
             architecture=self._architecture,
             layers=[self._layer],
-            current_version_options=lambda_.VersionOptions(removal_policy=KEPT),
+            current_version_options=lambda_.VersionOptions(removal_policy=RETAINED),
             **options,
         )
         acknowledge(
@@ -147,7 +148,7 @@ class Lambdas:
 def retain(scope: Construct) -> None:
     for child in scope.node.find_all():
         if isinstance(child, CfnResource):
-            child.apply_removal_policy(KEPT)
+            child.apply_removal_policy(RETAINED)
 
 
 def _code(path: Path, name: str) -> lambda_.Code:

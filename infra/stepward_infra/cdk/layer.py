@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,11 +117,10 @@ def _cache() -> Path:
 
 
 def _largest(files: dict[str, bytes]) -> str:
-    sizes: dict[str, int] = {}
+    sizes = Counter[str]()
     for name, data in files.items():
-        package = name.partition("/")[0]
-        sizes[package] = sizes.get(package, 0) + len(data)
-    return max(sizes, key=sizes.__getitem__)
+        sizes[name.partition("/")[0]] += len(data)
+    return sizes.most_common(1)[0][0]
 
 
 def _uv(*arguments: str, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:

@@ -10,7 +10,7 @@ from constructs import Construct
 
 from stepward_infra.cdk.rights import Rights, allow
 from stepward_infra.cdk.roles import permit, service_role
-from stepward_infra.cdk.storage import KEPT
+from stepward_infra.cdk.storage import RETAINED
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.build import Compiled
 from stepward_infra.deployments import role_path
@@ -61,6 +61,6 @@ def create_machines(
             role=role,
             logs=sfn.LogOptions(destination=group, level=sfn.LogLevel.ALL, include_execution_data=False),
             tracing_enabled=True,
-            removal_policy=KEPT,
+            removal_policy=RETAINED,
         )
     return machines

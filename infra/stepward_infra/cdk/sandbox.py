@@ -54,7 +54,7 @@ class Sandbox(Construct):
         self._confine_dns(url_suffix)
         retain(self)
 
-    def hold(self, function: lambda_.Function) -> None:
+    def attach(self, function: lambda_.Function) -> None:
         resource = function.node.default_child
         assert isinstance(resource, lambda_.CfnFunction)
         resource.vpc_config = lambda_.CfnFunction.VpcConfigProperty(

@@ -11,7 +11,7 @@ from stepward_infra.cdk.options import require
 from stepward_infra.cdk.roles import acknowledge
 
 #: Retained, unless the deploy that creates it fails: a failed first deploy leaves nothing behind.
-KEPT = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
+RETAINED = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE
 
 _TYPES = {"S": dynamodb.AttributeType.STRING, "N": dynamodb.AttributeType.NUMBER}
 
@@ -28,7 +28,7 @@ class Storage(Construct):
             )
         self.tables = {name: self._table(name, layout) for name, layout in TABLES.items()}
         self.key = kms.Key(
-            self, "Key", description="Wraps each Stepward run's key", enable_key_rotation=True, removal_policy=KEPT
+            self, "Key", description="Wraps each Stepward run's key", enable_key_rotation=True, removal_policy=RETAINED
         )
         self.bucket = self._bucket("Bodies")
         self.archive = self._bucket("Archive", versioned=True, lock=lock)
@@ -50,7 +50,7 @@ class Storage(Construct):
             point_in_time_recovery_specification=dynamodb.PointInTimeRecoverySpecification(
                 point_in_time_recovery_enabled=True
             ),
-            removal_policy=KEPT,
+            removal_policy=RETAINED,
         )
         for index in layout.indexes:
             table.add_global_secondary_index(
@@ -67,10 +67,10 @@ class Storage(Construct):
             enforce_ssl=True,
             versioned=versioned,
             object_lock_default_retention=lock,
-            removal_policy=KEPT,
+            removal_policy=RETAINED,
         )
         if bucket.policy:
-            bucket.policy.apply_removal_policy(KEPT)
+            bucket.policy.apply_removal_policy(RETAINED)
         reason = "Objects are named by their hash, which the ledger holds. Use CloudTrail data events to log reads."
         acknowledge(bucket, "S1", reason)
         return bucket

@@ -57,7 +57,7 @@ class Connection:
         return connect(self.url, self.stack, self.token, self.principal)
 
     def finish(self, run: Json, wait: bool = True) -> NoReturn:
-        """Show a run, once it has come to rest if `wait`, and exit with the code for its status."""
+        """Show a run, once it has paused or ended if `wait`, and exit with the code for its status."""
         live = wait and run["status"] == "running" and not self.as_json and sys.stdout.isatty()
         try:
             if live:

@@ -27,7 +27,7 @@ def console(
 
     prices, key = load_prices(Path.cwd()), secrets.token_urlsafe(24)
     with LoopbackServer(port) as server:
-        api.client.request("GET", "/runs", query={"limit": 1})  # a wrong address or credential is told here, at once
+        api.client.request("GET", "/runs", query={"limit": 1})  # fails now on a wrong address or credential
         dev = is_loopback(api.client.url) and not api.token
         server.serve(Console(api.client, prices, dev=dev, principal=api.principal or "", key=key))
         link = f"{server.url}/#key={key}"

@@ -61,7 +61,7 @@ def trace(
 
 
 def _sender(url: str, as_json: bool) -> Callable[[list[Json]], Json]:
-    """A wrong URL, or a missing extra, is told before the ledger is read."""
+    """Made first, so that a wrong URL or a missing extra is reported before the ledger is read."""
     checked_url(url, "--otlp")
     from stepward_infra.reports.otlp import ExportError, export
 

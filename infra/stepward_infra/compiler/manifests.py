@@ -60,8 +60,7 @@ class _Importer:
         self.modules: dict[str, ModuleType | None] = {}
 
     def shown(self, path: Path | str) -> str:
-        root = self.project.root
-        return (Path(path).relative_to(root) if Path(path).is_relative_to(root) else Path(path)).as_posix()
+        return self.project.sources.shown(Path(path))
 
     def load(self, name: str) -> ModuleType | None:
         """None if the module is absent, or has failed and been reported."""

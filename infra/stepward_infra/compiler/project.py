@@ -149,7 +149,7 @@ def _read_python(
         message, fix = "a stage is nested too deeply to read", "split its longest expression"
         raise CompileError([Problem(Code.UNREADABLE, sources.shown(chosen[0]), 0, message, fix)]) from None
     involved = with_imports(wanted)
-    problems += [problem for module in involved for problem in (*module.problems, *module.objections)]
+    problems += [problem for module in involved for problem in (*module.problems, *module.problems_if_used)]
     followed = {function for each in found.values() for definition in each for function in definition.followed}
     problems += stray_problems(involved, followed)
     return [definition for module in wanted for definition in found[module]]

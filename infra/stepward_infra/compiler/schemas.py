@@ -32,7 +32,7 @@ def describe_tool(tool: Tool[..., Any]) -> dict[str, Any]:
     for entry in docstring.params:
         if entry.description and entry.arg_name in parameters["properties"]:
             parameters["properties"][entry.arg_name].setdefault("description", " ".join(entry.description.split()))
-    _hint(parameters)
+    _add_token_hints(parameters)
     return {
         "description": (docstring.description or "").strip() or tool.info.name.replace("_", " "),
         "parameters": parameters,
@@ -45,7 +45,7 @@ def describe_type(annotation: Any) -> dict[str, Any]:
     """The `schema` and `shape` of an agent's `output=`."""
     where = f"output type {getattr(annotation, '__name__', annotation)}"
     schema, shape = _describe(_adapter(lambda: TypeAdapter(annotation), where), where, twice=False)
-    _hint(schema)
+    _add_token_hints(schema)
     return {"schema": schema, "shape": shape}
 
 
@@ -76,7 +76,7 @@ def _describe(adapter: TypeAdapter[Any], where: str, *, twice: bool) -> tuple[di
     return schema, shape
 
 
-def _hint(schema: Any) -> None:
+def _add_token_hints(schema: Any) -> None:
     """Add the hint after the docstring's words, wherever `_ForModels` left its mark."""
     if isinstance(schema, dict):
         if schema.get("x-detokenise") is True:
@@ -84,7 +84,7 @@ def _hint(schema: Any) -> None:
             schema["description"] = f"{schema.get('description', '')} {_TOKEN_HINT}".strip()
         schema = list(schema.values())
     for each in schema if isinstance(schema, list) else ():
-        _hint(each)
+        _add_token_hints(each)
 
 
 class _ForModels(GenerateJsonSchema):

@@ -33,7 +33,7 @@ _NOT_JSON = {
     "json": "Json[...]",
     "complex": "a complex number",
 }
-#: Names that give a default factory away, though two calls in a row may agree.
+#: A default factory that mentions one of these can change, even if two calls in a row agree.
 _CHANGING = {"now", "utcnow", "today", "time", "time_ns", "gmtime", "localtime", "strftime", "monotonic"} | {
     *("random", "secrets", "choice", "randint", "randrange", "environ", "getenv", "getpid", "getcwd")
 }
@@ -153,7 +153,7 @@ class _Encoder:
     def _without_code(self, node: Node, path: str) -> Node:
         """The same node, with what would run code of the tool's file taken out, where that changes no value."""
         node, kind = dict(node), node.get("cls")
-        if _only_dresses(node):
+        if _is_cosmetic(node):
             marks = {"detokenise": True} if "detokenise" in node else {}
             return {"type": "chain", "steps": [node["schema"]], **marks}
         if _pydantic_function(node) == "path_validator":
@@ -232,7 +232,7 @@ def _pydantic_function(node: Node) -> str:
     return function.__name__ if (getattr(function, "__module__", "") or "").startswith("pydantic.") else ""
 
 
-def _only_dresses(node: Node) -> bool:
+def _is_cosmetic(node: Node) -> bool:
     """Whether a closure of pydantic's just wraps a URL in a class, rewords an error, or takes an enum's value."""
     name, function = _pydantic_function(node), node.get("function", {}).get("function")
     if isinstance(function, operator.attrgetter):

@@ -50,45 +50,45 @@ class Console:
         path, _, query = target.partition("?")
         if self.otherwise and path != "/" and not path.startswith("/console/"):
             return self.otherwise(method, target, headers, body)
-        asked = {name.lower(): value for name, value in headers.items()}
+        headers = {name.lower(): value for name, value in headers.items()}
         try:
-            status, own, content = self._route(method, path, dict(parse_qsl(query)), asked, body)
+            status, own, content = self._route(method, path, dict(parse_qsl(query)), headers, body)
         except ApiError as error:
             status, own, content = problem(error.status if error.status >= 400 else 502, error.code, str(error))
         return status, own | _HEADERS, content
 
-    def _route(self, method: str, path: str, query: dict[str, str], asked: dict[str, str], body: bytes) -> Answer:
+    def _route(self, method: str, path: str, query: dict[str, str], headers: dict[str, str], body: bytes) -> Answer:
         name = "index.html" if path == "/" else (found := _FILE.fullmatch(path)) and found[1]
         if name and method in ("GET", "HEAD") and (_STATIC / name).is_file():
             kind = _TYPES[name.rpartition(".")[2]]
             return 200, {"Content-Type": f"{kind}; charset=utf-8"}, (_STATIC / name).read_bytes()
-        if self.key and not hmac.compare_digest(asked.get("x-stepward-key", "").encode(), self.key.encode()):
+        if self.key and not hmac.compare_digest(headers.get("x-stepward-key", "").encode(), self.key.encode()):
             return problem(401, "no_key", "open the whole link that `stepward console` printed")
         if found := _API.fullmatch(path):
             target = f"{found[1]}?{urlencode(query, quote_via=quote)}" if query else found[1]
-            status, raw = self.client.send_raw(method, target, self._forwarded(asked), body)
+            status, raw = self.client.send_raw(method, target, self._forwarded(headers), body)
             parse_answer(status, raw, self.client.url)
             return status, {"Content-Type": "application/json"}, raw
         if method == "GET" and (found := _STORY.fullmatch(path)):
-            return self._story(found[1], query, asked)
+            return self._story(found[1], query, headers)
         if method == "GET" and path == "/console/settings":
             return _json({"api": self.client.url, "dev": self.dev, "principal": self.principal})
         return problem(404, "not_found", "the console has no such page")
 
-    def _forwarded(self, asked: Mapping[str, str]) -> dict[str, str]:
-        headers = {"Content-Type": "application/json"}
-        if "idempotency-key" in asked:
-            headers["Idempotency-Key"] = asked["idempotency-key"]
-        if self.dev and (principal := unquote(asked.get("x-stepward-principal", ""))):  # a browser sends only Latin-1
-            headers["X-Stepward-Principal"] = principal
-        return headers
+    def _forwarded(self, headers: Mapping[str, str]) -> dict[str, str]:
+        sent = {"Content-Type": "application/json"}
+        if "idempotency-key" in headers:
+            sent["Idempotency-Key"] = headers["idempotency-key"]
+        if self.dev and (principal := unquote(headers.get("x-stepward-principal", ""))):  # a browser sends only Latin-1
+            sent["X-Stepward-Principal"] = principal
+        return sent
 
-    def _story(self, run_id: str, query: dict[str, str], asked: dict[str, str]) -> Answer:
-        """The page says where it stands, as the `after` and `head` of the last answer, so nothing is kept here."""
+    def _story(self, run_id: str, query: dict[str, str], headers: dict[str, str]) -> Answer:
+        """The page sends back the `after` and `head` of the last answer, so the server holds no state."""
         after = query.get("after", "-1")
         if not re.fullmatch(r"-1|[0-9]{1,9}", after):
             return problem(422, "invalid_request", "after: must be a record's number")
-        client = Client(self.client.url, headers=self._forwarded(asked), transport=self.client.send_raw)
+        client = Client(self.client.url, headers=self._forwarded(headers), transport=self.client.send_raw)
         records = client.events(run_id, int(after))
         return _json(story(records, run_id, int(after), query.get("head", GENESIS), self.prices))
 

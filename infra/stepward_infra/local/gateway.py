@@ -18,16 +18,11 @@ def http_event(
     url, headers = urlsplit(target), {name.lower(): value for name, value in headers.items()}
     context: Json = {"stage": "$default", "http": {"method": method, "path": url.path}}
     if not url.path.startswith("/callbacks/"):
-        named = headers.get("x-stepward-groups")
+        is_vote, named = method == "POST" and url.path.startswith("/approvals/"), headers.get("x-stepward-groups")
         claims = {
-            # Without a name, whoever votes is someone other than whoever starts.
-            "sub": headers.get("x-stepward-principal")
-            or ("approver" if _is_vote(method, url.path) else DEFAULT_PRINCIPAL),
-            "cognito:groups": named.split(",")
-            if named is not None
-            else groups(url.path)
-            if _is_vote(method, url.path)
-            else [],
+            # By default a voter is not the one who started the run, who could not approve it.
+            "sub": headers.get("x-stepward-principal") or ("approver" if is_vote else DEFAULT_PRINCIPAL),
+            "cognito:groups": named.split(",") if named is not None else groups(url.path) if is_vote else [],
         }
         rights = headers.get("x-stepward-rights", ",".join(RIGHTS)).split(",")
         context["authorizer"] = {"jwt": {"claims": claims, "scopes": [f"stepward/{right.strip()}" for right in rights]}}
@@ -42,10 +37,6 @@ def http_event(
         "body": base64.b64encode(body).decode(),
         "isBase64Encoded": True,
     }
-
-
-def _is_vote(method: str, path: str) -> bool:
-    return method == "POST" and path.startswith("/approvals/")
 
 
 def http_response(payload: bytes, failed: bool) -> tuple[int, dict[str, str], bytes]:

@@ -11,7 +11,6 @@ from stepward.errors import DefinitionError, InvalidValue, StepwardError
 from stepward.models.scripted import ScriptedModel
 from stepward.values.plain import plain
 from stepward_infra.documents import Document, explain, read_document
-from stepward_infra.local.worker import Move, Moves, Report, Reports
 
 
 class ScenarioError(StepwardError):
@@ -45,8 +44,22 @@ class ToolScript(_Strict):
     times: int | None = Field(default=None, ge=1)
 
 
-def _ballot(entry: Any) -> Any:
-    return {"decision": entry} if isinstance(entry, str) else entry
+class Move(_Strict):
+    to: str
+    note: str = ""
+    #: Added before the move is asked for.
+    checks: list[Any] = []
+    basis: Any = None
+
+
+class Report(_Strict):
+    result: Literal["pass", "fail"]
+    detail: str = "scripted; nothing was run"
+
+
+def _shorthand_for(key: str) -> BeforeValidator:
+    """Lets text stand for a mapping with that one key."""
+    return BeforeValidator(lambda entry: {key: entry} if isinstance(entry, str) else entry)
 
 
 class Scenario(_Strict):
@@ -58,11 +71,11 @@ class Scenario(_Strict):
     breakpoints: list[str] = []
     model: Any = None
     replies: list[str] = []
-    approvals: list[Annotated[Ballot, BeforeValidator(_ballot)]] = []
+    approvals: list[Annotated[Ballot, _shorthand_for("decision")]] = []
     tools: dict[str, ToolScript] = {}
     #: For a runbook: its worker's moves, and the result of each command or predicate that it is asked to run.
-    moves: Moves = []
-    reports: Reports = []
+    moves: list[Annotated[Move, _shorthand_for("to")]] = []
+    reports: list[Annotated[Report, _shorthand_for("result")]] = []
 
     @field_validator("model")
     @classmethod
@@ -85,7 +98,7 @@ def load_scenario(source: Scenario | Mapping[str, Any] | str | Path) -> Scenario
         Document(Path("scenario"), dict(source), {}) if isinstance(source, Mapping) else read_document(Path(source))
     )
     try:
-        return Scenario.model_validate(_shallow_check(document))
+        return Scenario.model_validate(_given_keys(document))
     except ValidationError as error:
         lines = []
         for each in error.errors():
@@ -96,8 +109,8 @@ def load_scenario(source: Scenario | Mapping[str, Any] | str | Path) -> Scenario
         raise ScenarioError("\n".join(lines)) from None
 
 
-def _shallow_check(document: Document) -> Any:
-    """A key with nothing after it is as good as absent."""
+def _given_keys(document: Document) -> Any:
+    """The data without its empty keys, which count as absent. A context that cannot be stored is refused."""
     data = document.data
     if not isinstance(data, dict):
         return data

@@ -1,32 +1,8 @@
 """A runbook's worker, as a scenario or a test plays it. It runs no command: each report is scripted."""
 
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, BeforeValidator, ConfigDict
-
 from stepward.client import Client
 from stepward.formats import Json
-
-
-class Move(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    to: str
-    note: str = ""
-    #: Added before the move is asked for.
-    checks: list[Any] = []
-    basis: Any = None
-
-
-class Report(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    result: Literal["pass", "fail"]
-    detail: str = "scripted; nothing was run"
-
-
-Moves = list[Annotated[Move, BeforeValidator(lambda entry: {"to": entry} if isinstance(entry, str) else entry)]]
-Reports = list[Annotated[Report, BeforeValidator(lambda entry: {"result": entry} if isinstance(entry, str) else entry)]]
+from stepward_infra.local.scenario import Move, Report
 
 
 def act(client: Client, run: Json, moves: list[Move], reports: list[Report]) -> bool:

@@ -39,14 +39,14 @@ class Line:
 
 def aws_lines(usage: Mapping[str, int], responses: Sequence[Json], durations: Durations, prices: Prices) -> list[Line]:
     """`responses` are the run's `model_response` facts."""
-    seconds = durations.gb_seconds(usage["lambda_invocations"], len(_asked(responses)))
+    seconds = durations.gb_seconds(usage["lambda_invocations"], len(_uncached(responses)))
     counted = [Line(name, usage[name], getattr(prices, name)) for name in _COUNTED]
     return [*counted, Line("lambda_gb_seconds", seconds, prices.lambda_gb_seconds, "assumed")]
 
 
 def model_lines(responses: Sequence[Json], prices: Prices) -> list[Line]:
     tokens: Counter[tuple[str, str]] = Counter()
-    for response in _asked(responses):
+    for response in _uncached(responses):
         tokens.update({(response["model"], side): response["usage"][side] for side in ("input", "output")})
     return [
         Line(
@@ -59,5 +59,5 @@ def model_lines(responses: Sequence[Json], prices: Prices) -> list[Line]:
     ]
 
 
-def _asked(responses: Sequence[Json]) -> list[Json]:
+def _uncached(responses: Sequence[Json]) -> list[Json]:
     return [response for response in responses if not response.get("cached")]

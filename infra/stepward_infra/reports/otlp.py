@@ -26,7 +26,7 @@ except ImportError:
     raise StepwardError("--otlp needs the OpenTelemetry SDK: pip install 'stepward[otel]'") from None
 
 _BATCH = 512
-_NANOSECONDS = 1_000_000
+_NANOSECONDS_PER_MS = 1_000_000
 
 
 class ExportError(StepwardError):
@@ -47,12 +47,12 @@ def export(records: Sequence[Json], url: str) -> Json:
     spans = _recorded(span_tree(records), ids)
     if not spans:
         raise StepwardError("the OpenTelemetry SDK is turned off: unset OTEL_SDK_DISABLED")
-    with _complaints() as complaints:
+    with _exporter_warnings() as warnings:
         exporter = OTLPSpanExporter(endpoint(url))
         try:
             for sent in range(0, len(spans), _BATCH):
                 if exporter.export(spans[sent : sent + _BATCH]) is not SpanExportResult.SUCCESS:
-                    reason = f": {_cause(complaints[0].getMessage())}" if complaints else ""
+                    reason = f": {_cause(warnings[0].getMessage())}" if warnings else ""
                     raise ExportError(f"{endpoint(url)} took {sent} of {len(spans)} spans{reason}")
         finally:
             exporter.shutdown()  # type: ignore[no-untyped-call]
@@ -88,28 +88,28 @@ def _recorded(root: Span, ids: _Ids) -> Sequence[ReadableSpan]:
             links = [trace.Link(trace.SpanContext(origin.generate_trace_id(), origin.generate_span_id(), True))]
         chat = span.attributes.get("gen_ai.operation.name") == "chat"
         kind = trace.SpanKind.CLIENT if chat else trace.SpanKind.INTERNAL
-        live = tracer.start_span(span.name, parent, kind, span.attributes, links, span.start * _NANOSECONDS)
+        live = tracer.start_span(span.name, parent, kind, span.attributes, links, span.start * _NANOSECONDS_PER_MS)
         for name, at, attributes in span.events:
-            live.add_event(name, attributes, at * _NANOSECONDS)
+            live.add_event(name, attributes, at * _NANOSECONDS_PER_MS)
         if span.error:
             live.set_attribute("error.type", span.error)
             live.set_status(trace.StatusCode.ERROR)
         for child in span.children:
             record(child, trace.set_span_in_context(live))
-        live.end(span.end * _NANOSECONDS)
+        live.end(span.end * _NANOSECONDS_PER_MS)
 
     record(root, Context())
     return finished.get_finished_spans()
 
 
-def _cause(complaint: str) -> str:
+def _cause(warning: str) -> str:
     """The system's own words, where the exporter has wrapped them in those of three libraries."""
-    found = re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)", complaint)
-    return found[1] if found else complaint.partition(" encountered while")[0]
+    found = re.search(r"\[(?:Errno|WinError) -?\d+\] ([\w ]+)", warning)
+    return found[1] if found else warning.partition(" encountered while")[0]
 
 
 @contextmanager
-def _complaints() -> Iterator[list[logging.LogRecord]]:
+def _exporter_warnings() -> Iterator[list[logging.LogRecord]]:
     """The exporter logs each failed attempt, and returns no reason. This keeps them for one line of ours."""
     logger, kept = logging.getLogger("opentelemetry.exporter"), BufferingHandler(1000)
     kept.setLevel(logging.WARNING)

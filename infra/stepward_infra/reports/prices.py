@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from stepward.values.hints import suggest
+from stepward.values.hints import dotted, suggest
 from stepward_infra.documents import Document, DocumentError, Where, read_document
 
 FILE = "prices.yaml"
@@ -76,4 +76,4 @@ def _price(document: Document, where: Where, value: Any) -> float:
 
 
 def _error(document: Document, where: Where, message: str) -> DocumentError:
-    return DocumentError(document.file, document.line(where), f"{'.'.join(map(str, where)) or 'the file'}: {message}")
+    return DocumentError(document.file, document.line(where), f"{dotted(where) or 'the file'}: {message}")

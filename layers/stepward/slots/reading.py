@@ -68,7 +68,7 @@ def number(text: str, locale: str | None) -> Decimal | None:
 
 
 def number_as_written(value: int | Decimal, message: str, locale: str | None) -> int | Decimal:
-    """`value`, unless it is a guess at a number in the message, such as 1.200, that is the locale's to settle."""
+    """`value`, unless the message wrote it ambiguously, as in 1.200. Then the locale decides, and not the model."""
     sign = "-" if value < 0 else ""
     written = (sign + each for each in _WRITTEN_NUMBER.findall(ascii_digits(message)))
     readings = {text: {number(text, "en"), number(text, "de")} for text in written}
@@ -118,7 +118,7 @@ def day(text: str, locale: str | None, today: date) -> date | None:
 
 
 def day_as_written(found: date, message: str, locale: str | None) -> date | None:
-    """Which of day and month comes first is not a model's to say, unless the message itself names the month.
+    """The locale, and not the model, decides the order of day and month, unless the message names the month.
 
     None if `found` takes the first two digits of a date such as 03/04/26 for its year.
     """

@@ -9,7 +9,7 @@ from stepward.values.frozen import freeze
 
 
 def decoded(slot: Slot, stored: Any) -> Any:
-    """Stored JSON data as the slot's type. Validators have had their say, and do not run again."""
+    """Stored JSON data as the slot's type. Its validators ran when it was collected, and do not run again."""
     if slot.kind == "choice":  # the vault holds text
         stored = next((value for value in slot.choices.values() if str(value) == str(stored)), stored)
     try:

@@ -61,7 +61,7 @@ class Sealer:
         return Scanner(self._detectors, known, whole=short).data(data, self.token)
 
     def mask(self, data: Any) -> Any:
-        """`seal`, by the detectors alone: for data that no opened value went into, and that one may resemble."""
+        """`seal`, by the detectors alone: for data that could match an opened value only by chance."""
         return Scanner(self._detectors).data(data, self.token)
 
     def hide(self, category: str, value: str) -> str:

@@ -63,7 +63,7 @@ class Text:
 
     @staticmethod
     def may_hold_data(text: str) -> bool:
-        """A quick no: all that is detected has a digit, or is an email address."""
+        """A quick test, since all that is detected has a digit, or is an email address."""
         if len(text) < 5:
             return False
         if not text.isascii():

@@ -137,7 +137,7 @@ class _Reader:
         frame = self.frames.get(function) or self._open(function)
         given = dict(zip(frame.scope.positional, args, strict=False)) | keywords
         for name in frame.scope.parameters:
-            # Text is not passed on: a target is written where its transition is built.
+            # A text argument counts as unknown, so a target must be written where its transition is built.
             values = {UNKNOWN if isinstance(each, str | Member) else each for each in given.get(name, [UNKNOWN])}
             self._grow(frame.variables[name], values)
         return frame
@@ -276,7 +276,7 @@ class _Reader:
                     shown = parent if isinstance(parent, ast.expr) else node
                     message = f"uses {module.brief(shown)}, which the checker cannot follow"
                     self._refuse(Code.DYNAMIC_CODE, module.at(node), message, fault)
-        for node in frame.scope.consumed:  # an awaitable is always true, so this would let everyone through a gate
+        for node in frame.scope.consumed:  # an awaitable is always true, so testing one would open a gate to all
             values = self._values(frame, node)
             if values and all(each is _Is.AWAITABLE or isinstance(each, _Coroutine) for each in values):
                 self._refuse(Code.NOT_AWAITED, module.at(node), f"never awaits {module.brief(node)}", "add `await`")

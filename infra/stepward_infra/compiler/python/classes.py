@@ -90,7 +90,7 @@ def member_problem(name: str, value: Any, place: Place) -> Problem | None:
     return None
 
 
-def lost_class(written: Class) -> Problem | None:
+def missed_workflow(written: Class) -> Problem | None:
     """The problem with a class that looks like a workflow, and would not be found as one."""
     module, name = written.module, written.node.name
     if written.is_workflow:

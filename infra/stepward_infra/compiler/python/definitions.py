@@ -9,11 +9,17 @@ from stepward.definition.graph import Claim, Edge, Graph
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
-from stepward_infra.compiler.python.classes import WRITE_IT_OUT, class_problems, lost_class, member_problem, members_of
+from stepward_infra.compiler.python.classes import (
+    WRITE_IT_OUT,
+    class_problems,
+    member_problem,
+    members_of,
+    missed_workflow,
+)
 from stepward_infra.compiler.python.expressions import Evaluator, stray_transitions
 from stepward_infra.compiler.python.options import Unfit, texts
 from stepward_infra.compiler.python.source import Sources
-from stepward_infra.compiler.python.stages import Part, StageReader, branches_of, named_targets, settle
+from stepward_infra.compiler.python.stages import Part, StageReader, apply_incoming_edges, branches_of, named_targets
 from stepward_infra.compiler.python.values import (
     Chained,
     Class,
@@ -69,7 +75,7 @@ def find_definitions(sources: Sources, modules: list[Module]) -> dict[Module, li
                 found[module].append(_from_agents(sources, module, name, value))
     placed = used | {part.declared for each in found.values() for one in each for part in one.parts.values()}
     for module in modules:
-        module.objections += _unplaced(module, placed)
+        module.problems_if_used += _unplaced(module, placed)
     return found
 
 
@@ -122,7 +128,7 @@ def _unplaced(module: Module, placed: set[Any]) -> list[Problem]:
             else:
                 message = f"agent {name!r} is reached only from other agents, and no workflow starts among them"
                 problems.append(Problem(Code.INITIAL, *place, message, "give the first one `initial=True`"))
-    problems += (problem for each in module.classes if (problem := lost_class(each)))
+    problems += (problem for each in module.classes if (problem := missed_workflow(each)))
     proofs = module.names.get("proofs")
     if isinstance(proofs, list | tuple) and not any(each.names.get("proofs") is proofs for each in module.classes):
         fix = "move it into the Workflow class that it is about"
@@ -133,11 +139,11 @@ def _unplaced(module: Module, placed: set[Any]) -> list[Problem]:
 def _deployed_class(sources: Sources, workflow: Class, classes: list[Class]) -> PythonDefinition | None:
     """None for a base that its subclasses complete, with an initial stage or with a stage that it leads to."""
     definition = _from_class(sources, workflow)
-    heirs = [each for each in classes if workflow in each.ancestry[1:]]
+    subclasses = [each for each in classes if workflow in each.ancestry[1:]]
     parts = definition.parts
     missing = {edge.target for part in parts.values() for edge in part.stage.edges} - parts.keys()
     starts = any(part.options["initial"] for part in parts.values())
-    if heirs and (not starts or any(each.owner_of(name) for each in heirs for name in missing)):
+    if subclasses and (not starts or any(each.owner_of(name) for each in subclasses for name in missing)):
         return None
     return definition
 
@@ -223,7 +229,7 @@ def _from_agents(sources: Sources, module: Module, name: str, value: Declared | 
 
 def _graph(name: str, place: Place, parts: dict[str, Part], first: str | None, problems: list[Problem]) -> Graph:
     """`first` is the initial stage of a workflow that is not a class."""
-    settle(parts)
+    apply_incoming_edges(parts)
     marked = [stage for stage, part in parts.items() if part.options["initial"]]
     starts = list(dict.fromkeys([first, *marked] if first else marked)) or (list(parts) if len(parts) == 1 else [])
     if len(starts) > 1:

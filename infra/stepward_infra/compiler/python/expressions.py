@@ -68,7 +68,7 @@ def is_constant(value: Any) -> bool:
     return isinstance(value, _SCALARS)
 
 
-def spoil(value: Any) -> None:
+def forget_contents(value: Any) -> None:
     """Mark a list or dict as changed in some unknown way, under all of its names."""
     if isinstance(value, list):
         value[:] = [UNKNOWN]
@@ -135,7 +135,7 @@ class Evaluator:
             elif isinstance(each, ast.NamedExpr):
                 self.scope[each.target.id] = Unknown(self._yields_stages([each.value], set()))
             elif isinstance(each, ast.Lambda):
-                self.module.objections += stray_transitions(self, each, "a lambda")
+                self.module.problems_if_used += stray_transitions(self, each, "a lambda")
         for _, found in self.references(node):
             if isinstance(found, Function):
                 found.escaped = True
@@ -159,7 +159,7 @@ class Evaluator:
 
     def _note_call(self, call: ast.Call) -> None:
         if isinstance(call.func, ast.Attribute) and call.func.attr in _MUTATORS:
-            spoil(self._container(call.func.value))
+            forget_contents(self._container(call.func.value))
         callee = self.reference(call.func)
         if not isinstance(callee, External):
             return
@@ -167,7 +167,7 @@ class Evaluator:
         if callee.name in DYNAMIC or (callee.name in _SETTERS and isinstance(subject, Class | Module | Declared)):
             message = f"{self.module.brief(call)} can change definitions in a way that cannot be read"
             fix = "write the definitions out"
-            self.module.objections.append(Problem(Code.DYNAMIC_CODE, *self.module.at(call), message, fix))
+            self.module.problems_if_used.append(Problem(Code.DYNAMIC_CODE, *self.module.at(call), message, fix))
 
     def _container(self, node: ast.expr) -> Any:
         return self._subscript(node) if isinstance(node, ast.Subscript) else self.reference(node)

@@ -13,7 +13,7 @@ from typing import Any
 import stepward
 from stepward_infra.compiler.imports import PACKAGES, locate
 from stepward_infra.compiler.problems import Code, Problem
-from stepward_infra.compiler.python.expressions import Evaluator, is_constant, operate, spoil
+from stepward_infra.compiler.python.expressions import Evaluator, forget_contents, is_constant, operate
 from stepward_infra.compiler.python.values import (
     STAGE,
     UNKNOWN,
@@ -84,7 +84,7 @@ class Sources:
         path = locate(self.root, name)
         if path is None and self.is_project:
             problem = Problem(Code.UNREADABLE, *importer.at(node), f"there is no module {name!r}", "correct the import")
-            importer.objections.append(problem)
+            importer.problems_if_used.append(problem)
         if path is None or path == importer.path:
             return External(name)
         parent_name, _, child = name.rpartition(".")
@@ -153,7 +153,7 @@ class _Block:
         self.holder = owner or module
         self.evaluator = Evaluator(module, self.holder.names)
         #: Above zero inside a statement that may run any number of times.
-        self.doubt = 0
+        self.uncertainty = 0
 
     def run(self, statements: list[ast.stmt]) -> None:
         for node in statements:
@@ -184,9 +184,9 @@ class _Block:
             case ast.If() if is_constant(test := self._test(node.test)):
                 self.run(node.body if test else node.orelse)
             case _:
-                self.doubt += 1
+                self.uncertainty += 1
                 self._uncertain(node)
-                self.doubt -= 1
+                self.uncertainty -= 1
 
     def _test(self, node: ast.expr) -> Any:
         found = self.evaluator.value(node)
@@ -208,14 +208,14 @@ class _Block:
     def _discard(self, value: Any, node: ast.stmt) -> None:
         if isinstance(value, Chained):  # otherwise each of its agents would be deployed alone
             problem = Problem(Code.BAD_CHAIN, *self.module.at(node), "this chain has no name", "write `name = a >> b`")
-            self.module.objections.append(problem)
+            self.module.problems_if_used.append(problem)
 
     def _augment(self, node: ast.AugAssign) -> None:
         old, operand = self.evaluator.reference(node.target), self.evaluator.value(node.value)
         if isinstance(old, list) and isinstance(node.op, ast.Add) and isinstance(operand, list | tuple):
-            old.extend([UNKNOWN] if self.doubt else operand)
+            old.extend([UNKNOWN] if self.uncertainty else operand)
             return
-        spoil(old)
+        forget_contents(old)
         self._assign(node.target, Unknown(hides=True) if is_definition(old) else operate(node.op, old, operand))
 
     def _assign(self, target: ast.expr, value: Any) -> None:
@@ -228,7 +228,7 @@ class _Block:
         elif isinstance(target, ast.Starred):
             self._assign(target.value, Unknown(is_definition(value)))
         elif isinstance(target, ast.Subscript):
-            spoil(self.evaluator.value(target.value))
+            forget_contents(self.evaluator.value(target.value))
         elif isinstance(target, ast.Attribute):
             holder = self.evaluator.reference(target.value)
             if isinstance(holder, Class | Module):
@@ -238,14 +238,14 @@ class _Block:
                 holder.lines.setdefault(target.attr, target.lineno)
             elif isinstance(holder, External) and holder.name.partition(".")[0] == "stepward":
                 message, fix = f"{self.module.brief(target)} is replaced", "leave Stepward's own classes as they are"
-                self.module.objections.append(Problem(Code.DYNAMIC_CODE, *self.module.at(target), message, fix))
+                self.module.problems_if_used.append(Problem(Code.DYNAMIC_CODE, *self.module.at(target), message, fix))
 
     def _bind(self, name: str, value: Any, node: ast.AST) -> None:
         names = self.holder.names
         old = names.get(name)
         if self.owner and name in names and (name == "proofs" or is_definition(old) or is_definition(value)):
             self.owner.rebound.append(name)
-        if self.doubt or (not self.owner and name in self.volatile):
+        if self.uncertainty or (not self.owner and name in self.volatile):
             settled = isinstance(node, ast.Import | ast.ImportFrom) and names.get(name, value) == value
             value = value if settled else Unknown(is_definition(value) or is_definition(old))
         if isinstance(value, Declared | Chained) and not value.name:

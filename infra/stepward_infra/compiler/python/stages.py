@@ -173,7 +173,7 @@ class StageReader:
                 options[option] = default
 
 
-def settle(parts: dict[str, Part]) -> None:
+def apply_incoming_edges(parts: dict[str, Part]) -> None:
     """Fill in what depends on how other stages lead to each one."""
     offered = {(edge.kind, edge.target) for part in parts.values() for edge in part.stage.edges}
     for name, part in parts.items():

@@ -68,7 +68,7 @@ class Module:
     #: Why it cannot be read.
     problems: list[Problem] = field(default_factory=list)
     #: What is wrong with it if a workflow depends on it.
-    objections: list[Problem] = field(default_factory=list)
+    problems_if_used: list[Problem] = field(default_factory=list)
 
     def at(self, node: ast.AST) -> Place:
         return self.file, getattr(node, "lineno", 0)

@@ -43,7 +43,14 @@ class Transient(StepwardError):
 
 
 class ModelUnavailable(Transient):
-    """The model is throttled, overloaded or out of reach."""
+    """The model is throttled, overloaded or out of reach. If it stays so, the message becomes the run's error.
+
+    `retry_after` is for throttling: the seconds that the provider asked for, or 0 if it named none.
+    """
+
+    def __init__(self, *args: object, retry_after: float | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after
 
 
 class ToolInterrupted(Transient):

@@ -3,8 +3,8 @@
 import pytest
 
 from stepward import DefinitionError
-from stepward.models import BedrockModel, OpenAIModel
-from stepward_infra.cdk.models import model_rights
+from stepward.models import BedrockModel, FallbackModel, OpenAIModel
+from stepward_infra.cdk.models import model_rights, model_warnings
 from stepward_infra.cdk.rights import Place
 
 HERE = "arn:aws:bedrock:eu-west-2:1:"
@@ -46,6 +46,24 @@ def test_a_foundation_model_in_its_own_region(model_id):
 def test_an_id_that_is_not_one_model_is_refused(model_id):
     with pytest.raises(DefinitionError, match="one Bedrock model"):
         reach(BedrockModel(model_id))
+
+
+def test_each_model_of_a_fallback_is_granted():
+    first, second, third = BedrockModel("us.acme.big"), BedrockModel("acme.small"), BedrockModel(APPLICATION)
+    assert reach(FallbackModel(first, FallbackModel(second, third))) == reach(first) | reach(second) | reach(third)
+
+
+def test_what_would_fail_only_once_deployed_is_warned_of():
+    class Logged:
+        def complete(self, request): ...
+
+    def keyed(**sources):
+        return OpenAIModel("m", base_url="https://models.example/v1", api_key_env="KEY", **sources)
+
+    models = {"model": FallbackModel(BedrockModel("m"), Logged()), "laptop": keyed(), "fine": keyed(api_key_secret="k")}
+    wrapper, key = model_warnings(models)
+    assert "Logged in `model`" in wrapper and "no Bedrock rights" in wrapper
+    assert "`laptop`" in key and "api_key_secret" in key
 
 
 def test_an_openai_model_may_read_its_key_and_no_other():

@@ -43,11 +43,11 @@ def model_for(server, name="the-model", **options):
 
 
 def test_text_calls_and_usage(server):
-    server.replies = [{"text": "Looking.", "calls": [CALL, CALL], "usage": {"input": 7, "output": 3}}]
+    server.replies = [{"text": "Looking.", "calls": [CALL, {**CALL, "id": "b"}], "usage": {"input": 7, "output": 3}}]
     model = model_for(server, max_tokens=99, temperature=0)
     response = model.complete(ASK)
     assert isinstance(model, Model)
-    assert (response.text, response.stop, response.usage, response.extra) == ("Looking.", "end", Usage(7, 3), None)
+    assert (response.text, response.stop, response.usage) == ("Looking.", "end", Usage(7, 3))
     args = [json.loads(call.args) if isinstance(call.args, str) else call.args for call in response.calls]
     assert args == [CALL["args"]] * 2
     [sent] = server.requests
@@ -85,9 +85,10 @@ def test_a_passing_fault_is_left_to_the_state_machine(server, reply):
     assert model.complete(ASK).text == "Done."
 
 
-def test_a_slow_reply_times_out_once(server):
-    server.replies = [{"text": "Late.", "delay": 5}]
-    with pytest.raises(ModelUnavailable, match="Timeout"):
+@pytest.mark.parametrize("reply", [{"text": "Late.", "delay": 5}, {"trickle": True}])
+def test_a_slow_reply_times_out_once(server, reply):
+    server.replies = [reply]
+    with pytest.raises(ModelUnavailable, match="reached its timeout"):
         model_for(server, timeout=0.05).complete(ASK)
     assert len(server.requests) <= 1
 

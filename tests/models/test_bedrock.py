@@ -51,26 +51,26 @@ def use(call_id):
     return {"toolUse": {"toolUseId": call_id, "name": "find", "input": {}}}
 
 
-def thought(text):
-    return {"reasoningContent": {"reasoningText": {"text": text, "signature": signature(text)}}}
-
-
 def test_signed_reasoning_returns_unchanged_and_in_its_place(server):
-    def content(first, second):
-        redacted = {"reasoningContent": {"redactedContent": "/wABAg=="}}
-        return [thought("a"), {"text": "One. "}, use(first), redacted, thought(""), {"text": "Two."}, use(second)]
+    def content():
+        def thought(text):
+            signed = {"text": text, "signature": signature(text, server.requests[0])}
+            return {"reasoningContent": {"reasoningText": signed}}
 
-    response = exchange(server, {"body": body(content("same", "same"))})
+        redacted = {"reasoningContent": {"redactedContent": "/wABAg=="}}
+        return [thought("a"), {"text": "One. "}, use("x"), redacted, thought(""), {"text": "Two."}, use("y")]
+
+    response = exchange(server, lambda _: {"body": body(content())})
     assert "One" not in json.dumps(response.extra)
     calls = tuple(replace(call, id=f"7-{index}") for index, call in enumerate(response.calls))
     said = Message("assistant", response.text, calls, extra=json.loads(json.dumps(response.extra)))
     results = Message("tool", results=tuple(ToolResult(call.id, "ok") for call in calls))
     exchange(server, {"text": "Done."}, replace(ASK, messages=(*ASK.messages, said, results)))
-    assert server.requests[-1]["messages"][1]["content"] == content("7-0", "7-1")
+    assert server.requests[-1]["messages"][1]["content"] == content()
 
     exchange(server, {"text": "Done."}, replace(ASK, messages=(*ASK.messages, replace(said, text="New."), results)))
     kept = server.requests[-1]["messages"][1]["content"]
-    assert kept == [thought("a"), {"text": "New."}, *content("7-0", "7-1")[2:5], use("7-1")]
+    assert kept == [content()[0], {"text": "New."}, *content()[2:5], use("y")]
 
 
 def test_with_no_tools_on_offer_none_is_sent_and_past_calls_are_text(server):
@@ -85,15 +85,15 @@ def test_with_no_tools_on_offer_none_is_sent_and_past_calls_are_text(server):
 
 
 @pytest.mark.parametrize("stop", CONVERSE.output_shape.members["stopReason"].enum)
-def test_calls_come_back_only_on_tool_use(server, stop):
+def test_calls_come_back_only_from_a_whole_reply(server, stop):
     try:
         response = exchange(server, {"body": body([use("a")], stop)})
     except ModelError as error:
         assert stop in ("guardrail_intervened", "content_filtered", "model_context_window_exceeded")
         assert "unknown" not in str(error)
     else:
-        assert response.stop == {"tool_use": "end", "max_tokens": "cut"}.get(stop, "malformed")
-        assert bool(response.calls) == (stop == "tool_use")
+        assert response.stop == {"tool_use": "end", "end_turn": "end", "max_tokens": "cut"}.get(stop, "malformed")
+        assert bool(response.calls) == (response.stop == "end")
 
 
 def test_cache_points_are_added_to_each_request_and_cached_tokens_count(server):
@@ -119,10 +119,10 @@ def test_structured_output_sends_only_what_converse_takes(server, kind, enabled,
         assert schema["properties"]["parts"]["items"]["properties"] == {"minimum": {"type": "integer"}}
 
 
-def test_an_amount_is_not_rounded_on_the_way_in(server):
-    text = json.dumps(body([use("a")])).replace("{}", '{"a": 0.1, "b": 12345678901234567.89, "c": 1e999}')
-    [call] = exchange(server, {"body": text.encode()}).calls
-    assert call.args == {"a": 0.1, "b": "12345678901234567.89", "c": "1e999"}
+@pytest.mark.parametrize("written", ['{"b": 12345678901234567.89}', '{"c": 1e999}', '{"d": [{"a": 1, "a": 2}]}'])
+def test_arguments_that_parsing_would_change_stay_as_they_were_written(server, written):
+    text = json.dumps(body([use("a"), use("b")])).replace("{}", written, 1).replace("{}", '{"a": 0.1}')
+    assert [call.args for call in exchange(server, {"body": text.encode()}).calls] == [written, {"a": 0.1}]
 
 
 def test_an_arn_a_region_and_the_models_own_fields(server):

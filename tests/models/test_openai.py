@@ -49,6 +49,26 @@ def test_a_secret_that_is_missing_or_no_key(server, secrets, stored):
     assert "hunter2" not in str(raised.value) and server.requests == []
 
 
+def test_a_variable_that_is_set_comes_before_the_secret(server, secrets, monkeypatch):
+    secrets.create_secret(Name="llm", SecretString="stored")
+    server.replies = [{"text": "Hi"}] * 2
+    for value in ("exported\n", ""):
+        monkeypatch.setenv("LLM_KEY", value)
+        OpenAIModel("m", base_url=server.url, api_key_env="LLM_KEY", api_key_secret="llm").complete(ASK)
+    assert [each["Authorization"] for each in server.headers] == ["Bearer exported", "Bearer stored"]
+
+
+@pytest.mark.parametrize(
+    ("value", "fix"), [("", "export it"), ("two\nhunter2", "only the key"), ("hunter2", "check the key in api_key_env")]
+)
+def test_a_variable_that_is_missing_or_wrong(server, monkeypatch, value, fix):
+    monkeypatch.setenv("LLM_KEY", value)
+    server.key = "right"
+    with pytest.raises(ModelError, match=fix) as raised:
+        OpenAIModel("m", base_url=server.url, api_key_env="LLM_KEY").complete(ASK)
+    assert "hunter2" not in str(raised.value)
+
+
 def test_calls_with_the_stop_word_of_ollama_keep_their_text(server):
     server.replies = [{"calls": [{"name": "pay", "args": '{"amount": 0.10}', "id": None}], "stop": "stop"}]
     [call] = OpenAIModel("m", base_url=f"{server.url}/").complete(ASK).calls
@@ -87,6 +107,7 @@ def test_additional_fields(server):
         ("base_url", "127.0.0.1:1/v1"),
         ("base_url", "http://me:hunter2@127.0.0.1/v1"),
         ("api_key_secret", "sk-" + "hunter2" * 5),
+        ("api_key_env", "sk-hunter2"),
         ("additional_fields", {"stream": True}),
     ],
 )

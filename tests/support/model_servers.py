@@ -7,7 +7,9 @@
 
 Each request takes the next reply. A reply is a `Fault`, a function from the request's body to a reply, or a mapping:
 `text`, `calls` ([{name, args, id}]), `stop` (the provider's word), `usage` ({input, output}), `reasoning` (text, which
-the server signs), `delay` (seconds), and `body` (the whole response, as JSON data or bytes).
+the server signs), `delay` (seconds), `trickle` (send only newlines, until the server closes), and `body` (the whole
+response, as JSON data or bytes). Each server plays its strictest model: it takes back only call ids of its own form,
+refuses a user's text straight after a tool's result, and on Bedrock binds a signature to the prompt before it.
 """
 
 import hashlib
@@ -29,6 +31,7 @@ class Fault:
     status: int
     code: str = ""
     message: str = "scripted"
+    retry_after: str = ""
 
 
 Fault.THROTTLE = Fault(429, "ThrottlingException")
@@ -54,7 +57,11 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         status, headers, body = self.server.owner.answer(self.path, self.headers, raw)
         self.close_connection = True
-        if status:
+        if status and body is None:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+            while not self.server.owner.closed.wait(0.01):
+                self.wfile.write(b"\n")
+        elif status:
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(status)
             standard = {"Content-Type": "application/json", "Content-Length": len(body), "Connection": "close"}
@@ -71,6 +78,7 @@ class _Server:
     def __init__(self, replies=()):
         self.replies = list(replies)
         self.requests, self.paths, self.headers, self.problems = [], [], [], []
+        self.closed = threading.Event()
         self._lock = threading.Lock()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.owner = self
@@ -83,6 +91,7 @@ class _Server:
         return self
 
     def __exit__(self, *_):
+        self.closed.set()
         self._http.shutdown()
         self._http.server_close()
 
@@ -102,23 +111,33 @@ class _Server:
             reply = reply or self.replies.pop(0)
         reply = reply(body) if callable(reply) else reply
         if isinstance(reply, Fault):
-            return self.fault(reply)
+            status, headers, error = self.fault(reply)
+            return status, headers | ({"Retry-After": reply.retry_after} if reply.retry_after else {}), error
+        if reply.get("trickle"):
+            return 200, {}, None
         time.sleep(reply.get("delay", 0))
         return 200, {}, reply["body"] if "body" in reply else self.response(reply, body)
 
 
-def signature(text):
-    return hashlib.sha256(text.encode()).hexdigest()
+def signature(text, body, before=None):
+    """Of reasoning that follows the first `before` messages of a request."""
+
+    def uncached(blocks):
+        return [block for block in blocks if "cachePoint" not in block]
+
+    messages = [uncached(message["content"]) for message in body["messages"][:before]]
+    signed = [text, uncached(body.get("system", ())), body.get("toolConfig"), messages]
+    return hashlib.sha256(json.dumps(signed).encode()).hexdigest()
 
 
 class BedrockServer(_Server):
     def fault(self, fault):
         return fault.status, {"x-amzn-ErrorType": fault.code, "x-amzn-RequestId": "r-1"}, {"message": fault.message}
 
-    def response(self, reply, _body):
+    def response(self, reply, body):
         content = []
         if "reasoning" in reply:
-            signed = {"text": reply["reasoning"], "signature": signature(reply["reasoning"])}
+            signed = {"text": reply["reasoning"], "signature": signature(reply["reasoning"], body)}
             content.append({"reasoningContent": {"reasoningText": signed}})
         if "text" in reply:
             content.append({"text": reply["text"]})
@@ -153,12 +172,14 @@ class BedrockServer(_Server):
         ids = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
         require(len(ids) == len(set(ids)), "toolUse ids must be unique")
         asked = []
-        for message in messages:
+        for place, message in enumerate(messages):
             content = message["content"]
+            for signed in filter(None, (block.get("reasoningContent", {}).get("reasoningText") for block in content)):
+                require(signed["signature"] == signature(signed["text"], body, place), "invalid signature")
             require(any("cachePoint" not in block for block in content), "a message is empty")
             answered = [block["toolResult"]["toolUseId"] for block in content if "toolResult" in block]
             require(answered == asked, "Expected toolResult blocks")
-            require(all("toolResult" in block for block in content[: len(asked)]), "toolResult blocks must come first")
+            require(not asked or not any("text" in block for block in content), "text beside a toolResult")
             asked = [block["toolUse"]["toolUseId"] for block in content if "toolUse" in block]
         require(not asked, "Expected toolResult blocks")
         if "toolConfig" in body:
@@ -180,9 +201,6 @@ class BedrockServer(_Server):
             require(value["content"], "a toolResult is empty")
             for part in value["content"]:
                 require(isinstance(part["json"], dict) if "json" in part else part["text"].strip(), "a bad toolResult")
-        elif kind == "reasoningContent" and "reasoningText" in value:
-            signed = value["reasoningText"]
-            require(signed["signature"] == signature(signed["text"]), "invalid signature in a reasoning block")
         elif kind == "cachePoint":
             require(value["type"] == "default" and value.get("ttl") in (None, "5m", "1h"), "a bad cachePoint")
 
@@ -192,6 +210,7 @@ class BedrockServer(_Server):
         for spec in (tool["toolSpec"] for tool in config["tools"]):
             require(NAME.fullmatch(spec["name"]) and spec.get("description", "-"), "a bad toolSpec")
             require(spec["inputSchema"]["json"].get("type") == "object", "a tool's schema must be an object")
+            require("additionalProperties" not in spec["inputSchema"]["json"], "Nova takes no additionalProperties")
 
     def _check_schema(self, schema):
         bounds = r"minimum|maximum|multipleOf|(min|max)(Length|Items)|\$ref"
@@ -209,6 +228,10 @@ class OpenAIServer(_Server):
         super().__init__(replies)
         self.url += "/v1"
         self.key = key
+        self._ids = set()
+
+    def _is_own(self, call_id):
+        return call_id in self._ids or re.fullmatch(r"[A-Za-z0-9]{9}", call_id)
 
     def fault(self, fault):
         return fault.status, {}, {"error": {"message": fault.message, "code": fault.code}}
@@ -222,6 +245,7 @@ class OpenAIServer(_Server):
             function = {"name": call["name"], "arguments": args if isinstance(args, str) else json.dumps(args)}
             made = {"id": call.get("id", "call_1"), "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(made)
+            self._ids.add(made["id"])
         usage = {"input": 10, "output": 5, **reply.get("usage", {})}
         stop = reply.get("stop", "tool_calls" if reply.get("calls") else "stop")
         return {
@@ -239,7 +263,7 @@ class OpenAIServer(_Server):
         require(body.get("tools") != [], "tools is empty")
         require(all(NAME.fullmatch(tool["function"]["name"]) for tool in body.get("tools", ())), "a bad tool name")
         roles = "".join(message["role"][0] for message in body["messages"])
-        require(re.fullmatch(r"s?u(a(t+u?|u))*", roles), "roles must alternate")  # as strict chat templates demand
+        require(re.fullmatch(r"s?u(a(t+|u))*", roles), "roles must alternate")  # as strict chat templates demand
         asked = []
         for message in body["messages"]:
             calls = message.get("tool_calls", ())
@@ -249,7 +273,7 @@ class OpenAIServer(_Server):
                 continue
             require(not asked, "a call has no tool message")
             asked = [call["id"] for call in calls]
-            require(len(set(asked)) == len(asked) and all(0 < len(each) <= 40 for each in asked), "a bad call id")
+            require(len(set(asked)) == len(asked) and all(map(self._is_own, asked)), "a bad call id")
             for function in (call["function"] for call in calls):
                 require(NAME.fullmatch(function["name"]), "a bad function name")
                 require(isinstance(json.loads(function["arguments"]), dict), "arguments must be an object")

@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import CfnOutput, Duration, Names, Stack, Tags
+from aws_cdk import Annotations, CfnOutput, Duration, Names, Stack, Tags
 from aws_cdk import aws_apigatewayv2 as apigateway
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
@@ -27,7 +27,7 @@ from stepward_infra.cdk.callers import Caller
 from stepward_infra.cdk.gateway import Gateway
 from stepward_infra.cdk.lambdas import VERSION_FLAGS, Lambdas, environment, retain
 from stepward_infra.cdk.machines import create_machines, invoking
-from stepward_infra.cdk.models import model_rights, require_models
+from stepward_infra.cdk.models import model_rights, model_warnings, require_models
 from stepward_infra.cdk.monitoring import Monitoring
 from stepward_infra.cdk.options import JwtAuth, ToolProps, require
 from stepward_infra.cdk.quotas import Quotas
@@ -212,6 +212,8 @@ class Stepward(Construct):
         role_id = f"Role{_short_hash(json.dumps(model_rights(models, Place('', '', ''))))}"
         functions["model"] = make("model", self._settings(), model_rights(models, self._rights.place), role_id)
         retain(cast(iam.Role, functions["model"].role))
+        for warning in model_warnings(self._compiled.models):
+            Annotations.of(self).add_warning_v2("stepward:modelAccess", warning)
         functions |= {name: make(name, self._settings()) for name in ("stage", "policy")}
         reading = self._settings("journal_table", "index_table", "bucket")
         functions["wait"] = make("wait", reading)

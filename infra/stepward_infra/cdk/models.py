@@ -1,12 +1,13 @@
 """The model role's access to the models in `functions/model.py`, and to no others."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from stepward.errors import DefinitionError
 from stepward.kinds.runbook.nodes import uses_model
-from stepward.models import BedrockModel, OpenAIModel
+from stepward.models import BedrockModel, OpenAIModel, ScriptedModel
+from stepward.models.fallback import members
 from stepward_infra.cdk.rights import Place, Statement, allow
 from stepward_infra.compiler.build import Compiled
 
@@ -31,12 +32,27 @@ def require_models(compiled: Compiled) -> None:
 
 def model_rights(models: Iterable[object], place: Place) -> list[Statement]:
     statements: list[Statement] = []
-    for model in models:
+    for model in (member for each in models for member in members(each)):
         if isinstance(model, BedrockModel):
             statements += _bedrock(model.model_id, replace(place, region=model.region or place.region))
         elif isinstance(model, OpenAIModel) and model.api_key_secret:
             statements.append(_secret(model.api_key_secret, place))
     return sorted({str(each): each for each in statements}.values(), key=str)
+
+
+def model_warnings(models: Mapping[str, object]) -> Iterator[str]:
+    """What would deploy, and then fail at its first call."""
+    for name, model in ((name, member) for name, each in models.items() for member in members(each)):
+        if not isinstance(model, BedrockModel | OpenAIModel | ScriptedModel):
+            yield (
+                f"functions/model.py: synth cannot see into the {type(model).__name__} in `{name}`, so the model role "
+                "gets no Bedrock rights for it; give each BedrockModel that it wraps a variable of its own there"
+            )
+        elif isinstance(model, OpenAIModel) and model.api_key_env and not model.api_key_secret:
+            yield (
+                f"functions/model.py: `{name}` has only api_key_env, and that variable is not deployed; "
+                "add api_key_secret"
+            )
 
 
 def _bedrock(model_id: str, place: Place) -> list[Statement]:

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from stepward_infra.local.scenario import Scenario
 
 
+AwsProfile = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Call Bedrock as this profile. Only the model gets its credentials.")
+]
+
+
 @contextmanager
 def reporting(as_json: bool) -> Iterator[None]:
     """What is wrong with the project or the scenario is one message and an exit code, never a traceback."""
@@ -50,6 +55,7 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="Write the ledger, requests, logs and items.")
     ] = None,
     as_json: display.AsJson = False,
+    aws_profile: AwsProfile = None,
 ) -> None:
     """Do one run on the local cloud. At a terminal, it asks for what the scenario leaves out.
 
@@ -57,9 +63,9 @@ def run(
     """
     with reporting(as_json):
         scenario = _scenario(target, {"message": message, "context": parse_json(context, "--context")})
-        with open_cloud() as cloud:
+        with open_cloud(aws_profile=aws_profile) as cloud:
             local = cloud.start(scenario)
-            with _progress(cloud, local.run_id, enabled=not as_json) as catch_up:
+            with progress(cloud, local.run_id, enabled=not as_json) as catch_up:
                 local.play()
                 while local.status == "paused" and sys.stdin.isatty() and not as_json:
                     catch_up()
@@ -91,7 +97,7 @@ def _scenario(target: str, overrides: dict[str, Any]) -> "Scenario":
 
 
 @contextmanager
-def _progress(cloud: "LocalCloud", run_id: str, *, enabled: bool) -> Iterator[Any]:
+def progress(cloud: "LocalCloud", run_id: str, *, enabled: bool = True) -> Iterator[Any]:
     """Print the timeline as it grows. Gives a function that prints what is still to be shown."""
     from stepward.storage.journal import Journal
     from stepward_infra.timeline import timeline
@@ -150,6 +156,7 @@ def dev(
         Path | None, typer.Option(metavar="FILE", help="Script the model and tools of every run.")
     ] = None,
     as_json: display.AsJson = False,
+    aws_profile: AwsProfile = None,
 ) -> None:
     """Serve the local cloud's API and the web console on loopback, until interrupted. Its runs last as long as it does.
 
@@ -173,7 +180,11 @@ def dev(
         print(json.dumps(data) if as_json else line, file=stdout, flush=True)
 
     stdout = sys.stdout
-    with reporting(as_json), LoopbackServer(port) as server, open_cloud(skip_sleeps=False, api_url=server.url) as cloud:
+    with (
+        reporting(as_json),
+        LoopbackServer(port) as server,
+        open_cloud(skip_sleeps=False, aws_profile=aws_profile, api_url=server.url) as cloud,
+    ):
         cloud.world.default = cloud.scenario(scenario) if scenario else None
         cloud.world.listeners.append(announce)
         server.serve(Console(cloud.client(), load_prices(cloud.root), dev=True, otherwise=cloud.http))

@@ -21,6 +21,7 @@ from stepward.values.hints import suggest
 from stepward_infra.compiler.build import Compiled, compile_project
 from stepward_infra.compiler.imports import project_modules
 from stepward_infra.local import output
+from stepward_infra.local.access import LocalAccess
 from stepward_infra.local.boundary import Boundary
 from stepward_infra.local.deployment import deploy
 from stepward_infra.local.faults import Faults
@@ -39,13 +40,21 @@ ScenarioSource = Scenario | Mapping[str, Any] | str | Path
 class LocalCloud:
     """A context manager; one can be open at a time. `settings` are fields of `stepward.settings.Settings`.
 
+    With `aws_profile`, the model adapters call AWS as that profile. Nothing else does.
+
     Example:
         with LocalCloud(".") as cloud:
             run = cloud.run("events/scenarios/refund.yaml")
     """
 
     def __init__(
-        self, root: str | Path = ".", *, skip_sleeps: bool = True, timeout: float = 600, **settings: Any
+        self,
+        root: str | Path = ".",
+        *,
+        skip_sleeps: bool = True,
+        timeout: float = 600,
+        aws_profile: str | None = None,
+        **settings: Any,
     ) -> None:
         self.root = Path(root).resolve()
         self.timeout = timeout
@@ -54,7 +63,7 @@ class LocalCloud:
         self.backoffs: list[float] = []
         self.time = Timekeeper(skip_sleeps)
         self.time.lambdas = self.lambdas = Lambdas(self.faults, self.time.finished)
-        self.world = World(lambda run_id: self.time.load(run_id).root)
+        self.world = World(lambda run_id: self.time.load(run_id).root, LocalAccess(aws_profile))
         self._settings = replace(Settings(service="local", api_url="http://127.0.0.1"), **settings)
         self._stack = ExitStack()
         self._version = 0
@@ -112,6 +121,7 @@ class LocalCloud:
         self._version += 1
         with output.captured(self.lambdas.logs):
             compiled, folder = compile_project(self.root), self._folder / str(self._version)
+            self.world.access.hide_keys(compiled.models.values())
             self.deployment = deploy(
                 compiled, self._version, self._settings, folder, self.lambdas, self.world, self.time.now
             )

@@ -13,9 +13,11 @@ from unittest.mock import patch
 
 import boto3
 from botocore import endpoint
+from botocore.session import Session
 from moto import mock_aws
 from moto.awslambda_simple.models import LambdaSimpleBackend
 from moto.core.botocore_stubber import BotocoreStubber
+from moto.core.models import botocore_stubber
 from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.table import Table
 from moto.stepfunctions.parser.asl.component.common.retry import retrier_decl
@@ -60,6 +62,13 @@ class SharedClients:
 @cache
 def _session() -> Any:
     return boto3.Session("testing", "testing", region_name=REGION)
+
+
+def unmocked_session(profile: str) -> Any:
+    """moto answers for every session of the process. This one's requests are really sent."""
+    session = Session(profile=profile)
+    session.unregister("before-send", botocore_stubber)
+    return session
 
 
 def serialised_requests(boundary: Boundary) -> Patch:
@@ -172,7 +181,7 @@ def stop_while_waiting() -> Patch:
 
 @contextmanager
 def emulator(boundary: Boundary, invoke: Invoke, backoffs: list[float]) -> Iterator[None]:
-    """While this is open, no boto3 client of this process can find or reach a real account."""
+    """While this is open, no boto3 client but an `unmocked_session`'s can find or reach a real account."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ))
         for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -9,8 +9,10 @@ from typing import Any
 
 from stepward.errors import ModelError, ToolError
 from stepward.hooks import HookEvent
+from stepward.models.access import access
 from stepward.models.protocol import Model, ModelRequest, ModelResponse
 from stepward.tools import Tool
+from stepward_infra.local.access import LocalAccess
 from stepward_infra.local.lambdas import current
 from stepward_infra.local.scenario import Scenario, ToolScript
 
@@ -19,6 +21,7 @@ from stepward_infra.local.scenario import Scenario, ToolScript
 class World:
     #: Gives the run that a fork descends from.
     root_of: Callable[[str], str]
+    access: LocalAccess = field(default_factory=LocalAccess)
     #: For runs that no scenario of their own started.
     default: Scenario | None = None
     scenarios: dict[str, Scenario] = field(default_factory=dict)
@@ -86,6 +89,5 @@ class _Model:
         model = (scenario.scripted_model if scenario else None) or self.real
         if model is None:
             raise ModelError("there is no model: give the scenario a `model`, or write functions/model.py")
-        if type(model).__name__ == "BedrockModel" and not getattr(model, "endpoint_url", None):
-            raise ModelError("the local cloud has no credentials for Bedrock: give the scenario a `model`, or deploy")
+        access.set(self.world.access)  # each invocation has a thread, and so a context, of its own
         return model.complete(request)

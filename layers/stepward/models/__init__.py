@@ -17,11 +17,13 @@ from stepward.models.protocol import (
 
 if TYPE_CHECKING:
     from stepward.models.bedrock import BedrockModel
+    from stepward.models.fallback import FallbackModel
     from stepward.models.openai import OpenAIModel
     from stepward.models.scripted import ScriptedModel
 
 __all__ = [
     "BedrockModel",
+    "FallbackModel",
     "Message",
     "Model",
     "ModelError",
@@ -36,7 +38,12 @@ __all__ = [
     "Usage",
 ]
 
-_MODULES = {"BedrockModel": "bedrock", "OpenAIModel": "openai", "ScriptedModel": "scripted"}
+_MODULES = {
+    "BedrockModel": "bedrock",
+    "FallbackModel": "fallback",
+    "OpenAIModel": "openai",
+    "ScriptedModel": "scripted",
+}
 
 if not TYPE_CHECKING:
 

@@ -1,19 +1,19 @@
 """Amazon Bedrock, through the Converse API."""
 
-import json
 from collections.abc import Mapping
-from decimal import Decimal
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
 from stepward.errors import ModelError, ModelUnavailable
 from stepward.formats import Json, dumps
-from stepward.models import converse, settings
+from stepward.models import converse, habits, settings
+from stepward.models.access import access
+from stepward.models.deadline import too_slow, within
 from stepward.models.protocol import ModelRequest, ModelResponse, Usage
-from stepward.models.transcript import encodable
+from stepward.models.transcript import Transcript, encodable
 
 _RETRIED = {
-    "ThrottlingException",
     "ServiceUnavailableException",
     "InternalServerException",
     "ModelNotReadyException",
@@ -25,8 +25,8 @@ _FIXES = {
         "on the model in each Region that the profile uses, and on the project"
     ),
     "ResourceNotFoundException": "check the id, the Region, and that the model is not retired",
-    "UnrecognizedClientException": "check the AWS credentials",
-    "ExpiredTokenException": "renew the AWS credentials",
+    "UnrecognizedClientException": "check the AWS credentials, or the profile in --aws-profile",
+    "ExpiredTokenException": "renew the AWS credentials, as with `aws sso login`",
 }
 _FINAL_STOPS = {
     "guardrail_intervened": "a guardrail stopped the reply",
@@ -45,7 +45,7 @@ class BedrockModel:
         cache: Prompt caching, for models that have it: True, or how long to keep it, "5m" or "1h".
         structured_output: Have Bedrock enforce an agent's `output=`, for models that can.
         additional_fields: The model's own settings, such as `{"thinking": {...}}`.
-        timeout: Seconds to wait for a reply.
+        timeout: Seconds to wait for the whole reply.
     """
 
     def __init__(
@@ -79,26 +79,32 @@ class BedrockModel:
         self.timeout = timeout
 
     def complete(self, request: ModelRequest) -> ModelResponse:
-        reply = self._send(self.parameters(request))
+        transcript = Transcript.of(request, self.model_id)
+        parameters = self._parameters(request, transcript)
+        reply = within(self.timeout, self, lambda: self._send(parameters))
+        if "Error" in reply:
+            if malformed := habits.garbled(reply["Error"].get("Message", ""), request):
+                return malformed
+            raise self._refused(reply)
         reason = reply.get("stopReason")
-        content = reply.get("output", {}).get("message", {}).get("content", [])
-        text, calls, extra = converse.read(content, self.model_id)
-        counts = reply.get("usage", {})
-        read = sum(counts.get(key, 0) for key in ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"))
-        usage = Usage(read, counts.get("outputTokens", 0))
-        if reason in ("tool_use", "end_turn", "stop_sequence") and bool(calls) == (reason == "tool_use"):
-            return ModelResponse(text, calls, "end", usage, extra)
+        text, calls, reasoning = converse.read(reply.get("output", {}).get("message", {}).get("content", []))
+        usage = _usage(reply.get("usage", {}))
+        if reason in (("tool_use", "end_turn") if calls else ("end_turn", "stop_sequence")):
+            return ModelResponse(text, calls, "end", usage, transcript.extra(calls, reasoning))
         if reason == "max_tokens":
             return ModelResponse(text, (), "cut", usage)
         if reason in ("tool_use", "end_turn", "stop_sequence", "malformed_model_output", "malformed_tool_use"):
             return ModelResponse(text, (), "malformed", usage)
         if reason is None:
-            raise ModelUnavailable(f"{self}: the reply is not a Converse response")
+            raise ModelUnavailable(f"{self}: the reply is not a Converse response; check endpoint_url")
         raise ModelError(f"{self}: {_FINAL_STOPS.get(reason, f'it stopped for an unknown reason, {reason[:40]!r}')}")
 
     def parameters(self, request: ModelRequest) -> Json:
         """The arguments of the Converse call for a request."""
-        messages = converse.write(request.messages, self.model_id, bool(request.tools))
+        return self._parameters(request, Transcript.of(request, self.model_id))
+
+    def _parameters(self, request: ModelRequest, transcript: Transcript) -> Json:
+        messages = converse.write(transcript.messages, bool(request.tools))
         inference: Json = {"maxTokens": self.max_tokens}
         parameters: Json = {"modelId": self.model_id, "messages": messages, "inferenceConfig": inference}
         if self.temperature is not None:
@@ -108,7 +114,7 @@ class BedrockModel:
         if request.tools:
             specs = [
                 {"name": each.name, "description": each.description.strip() or each.name}
-                | {"inputSchema": {"json": {**each.parameters, "type": "object"}}}
+                | {"inputSchema": {"json": converse.tool_schema(each.parameters)}}
                 for each in request.tools
             ]
             parameters["toolConfig"] = {"tools": [{"toolSpec": encodable(spec)} for spec in specs]}
@@ -127,31 +133,33 @@ class BedrockModel:
         return f"Bedrock model {self.model_id}"
 
     def _send(self, parameters: Json) -> Json:
+        """The response, which may be an error's."""
         from botocore import exceptions, parsers
 
         # Raised outside the handlers, so that no traceback leads to botocore's error, which may quote the request.
         failure: Exception
         try:
-            reply: Json = self._client.converse(**parameters)
+            return dict(self._client.converse(**parameters))
         except exceptions.ClientError as error:
-            failure = self._refused(error.response)
+            return dict(error.response)
+        except exceptions.ReadTimeoutError:
+            failure = too_slow(self, self.timeout)
         except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
-            failure = ModelUnavailable(f"{self} is out of reach: {type(error).__name__}")
+            fix = "check the Region, endpoint_url and the network"
+            failure = ModelUnavailable(f"{self} is out of reach ({type(error).__name__}): {fix}")
         except parsers.ResponseParserError:
-            failure = ModelUnavailable(f"{self}: the reply is not a Converse response")
+            failure = ModelUnavailable(f"{self}: the reply is not a Converse response; check endpoint_url")
         except exceptions.BotoCoreError as error:
             failure = ModelError(
                 f"{self}: {type(error).__name__}; check the AWS credentials, the Region and the options"
             )
-        else:
-            return reply
         raise failure
 
     def _refused(self, response: Json) -> Exception:
         code, metadata = response["Error"].get("Code") or "an error", response["ResponseMetadata"]
-        status = metadata.get("HTTPStatusCode", 0)
+        status = 429 if code == "ThrottlingException" else metadata.get("HTTPStatusCode", 0)
         if code in _RETRIED or status in (408, 429) or status >= 500:
-            return ModelUnavailable(f"{self} is unavailable: {code}")
+            return settings.unavailable(self, code, status, metadata.get("HTTPHeaders", {}).get("retry-after"))
         fix = _FIXES.get(code) or settings.advice(
             response["Error"].get("Message", ""), "check that the model takes these options, tools and a system prompt"
         )
@@ -160,7 +168,6 @@ class BedrockModel:
     @cached_property
     def _client(self) -> Any:
         from botocore.config import Config
-        from botocore.session import get_session
 
         # Converse has no idempotency token and each attempt is billed, so only the state machine retries.
         config = Config(
@@ -169,28 +176,20 @@ class BedrockModel:
             retries={"total_max_attempts": 1},
             tcp_keepalive=True,
         )
-        client = get_session().create_client(
-            "bedrock-runtime", self.region, endpoint_url=self.endpoint_url, config=config
+        client = access.get().client(
+            "bedrock-runtime", region_name=self.region, endpoint_url=self.endpoint_url, config=config
         )
-        client.meta.events.register("before-parse.bedrock-runtime.Converse", _keep_digits)
+        client.meta.events.register("before-parse.bedrock-runtime.Converse", _before_parsing)
         return client
 
 
-def _keep_digits(response_dict: Json, **_: Any) -> None:
-    """botocore reads numbers as floats. One that a float would round becomes text, which validates exactly."""
-    rounded = []
+def _usage(counts: Json) -> Usage:
+    read = [counts.get(key, 0) for key in ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")]
+    return Usage(sum(read) if min(read) >= 0 else min(read), counts.get("outputTokens", 0))  # no sum hides a negative
 
-    def number(text: str) -> float | str:
-        if Decimal(repr(float(text))) == Decimal(text):
-            return float(text)
-        rounded.append(text)
-        return text
 
-    try:
-        body = json.loads(response_dict["body"], parse_float=number, parse_constant=number)
-    except (ValueError, ArithmeticError):
-        return
-    if not isinstance(body, dict):
-        response_dict["body"] = b"{}"  # botocore's parser would crash on it
-    elif rounded:
-        response_dict["body"] = json.dumps(body).encode()
+def _before_parsing(response_dict: Json, **_: Any) -> None:
+    body, response_dict["body"] = response_dict["body"].decode(errors="replace"), b"{}"
+    if body.lstrip().startswith("{"):  # botocore's parser would crash on other JSON
+        with suppress(ValueError, RecursionError):
+            response_dict["body"] = habits.with_exact_arguments(body, "input").encode()

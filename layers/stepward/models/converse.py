@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepward.formats import Json, dumps
+from stepward.models.habits import without_echoes
 from stepward.models.protocol import Message, ToolCall
-from stepward.models.transcript import tidy
 
 #: What Converse's structured output takes. Policy checks the rest, whatever the model sends.
 _KEYWORDS = ("type", "description", "enum", "const", "required")
 
 
-def write(messages: Sequence[Message], model_id: str, with_tools: bool) -> list[Json]:
-    """Neighbours of one role are merged, because Converse needs the roles to alternate."""
+def write(messages: Sequence[Message], with_tools: bool) -> list[Json]:
+    """A `Transcript`'s messages. Neighbours of one role are merged, because Converse needs the roles to alternate."""
     turns: list[Json] = []
-    for message in tidy(messages):
+    for message in messages:
         role = "assistant" if message.role == "assistant" else "user"
-        blocks = _blocks(message, model_id) if with_tools or not (message.calls or message.results) else _told(message)
+        blocks = _blocks(message) if with_tools or not (message.calls or message.results) else _told(message)
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         else:
@@ -25,38 +25,40 @@ def write(messages: Sequence[Message], model_id: str, with_tools: bool) -> list[
     return turns
 
 
-def read(content: Sequence[Json], model_id: str) -> tuple[str, tuple[ToolCall, ...], Json | None]:
-    """The text, the calls and the `extra` of a reply.
+def read(content: Sequence[Json]) -> tuple[str, tuple[ToolCall, ...], Json]:
+    """The text, the calls and the reasoning of a reply.
 
-    `extra` holds the reasoning, and only the places of the text and the calls: those come back from the history.
+    Beside the reasoning are only the places of the text and the calls: those come back from the history.
     """
     text, calls = "", []
     layout: list[Json] = []
-    for block in content:
+    for block in without_echoes(content, _call):
         if "text" in block:
             text += block["text"]
             layout.append({"text": len(block["text"])})
-        elif "toolUse" in block:
-            use = block["toolUse"]
-            calls.append(ToolCall(use.get("name", ""), use.get("input"), use.get("toolUseId", "")))
+        elif call := _call(block):
+            calls.append(call)
             layout.append({"call": True})
         elif "reasoningText" in block.get("reasoningContent", {}):
             layout.append({"reasoning": block["reasoningContent"]["reasoningText"]})
         elif "redactedContent" in block.get("reasoningContent", {}):
             layout.append({"redacted": base64.b64encode(block["reasoningContent"]["redactedContent"]).decode()})
     reasoned = any("reasoning" in place or "redacted" in place for place in layout)
-    return text, tuple(calls), {"model": model_id, "converse": layout} if reasoned else None
+    return text, tuple(calls), {"converse": layout} if reasoned else {}
 
 
-def _blocks(message: Message, model_id: str) -> list[Json]:
+def _call(block: Json) -> ToolCall | None:
+    use = block.get("toolUse")
+    return None if use is None else ToolCall(use.get("name", ""), use.get("input"), use.get("toolUseId", ""))
+
+
+def _blocks(message: Message) -> list[Json]:
     if message.results:
         return [
             {"toolResult": {"toolUseId": each.call_id, "content": [{"text": each.text}]}} for each in message.results
         ]
     uses = [{"toolUse": {"toolUseId": each.id, "name": each.name, "input": each.args}} for each in message.calls]
-    extra = message.extra
-    # Another model could not verify the signature.
-    layout = extra.get("converse", []) if isinstance(extra, dict) and extra.get("model") == model_id else []
+    layout = [] if message.extra["stale"] else message.extra.get("converse", [])
     whole = sum(place.get("text", 0) for place in layout) != len(message.text)  # the text was changed since
     text = message.text
     blocks: list[Json] = []
@@ -81,6 +83,11 @@ def _told(message: Message) -> list[Json]:
     lines += [f"[Tool call {call.id}: {call.name} {dumps(call.args)}]" for call in message.calls]
     lines += [f"[Result of tool call {result.call_id}: {result.text}]" for result in message.results]
     return [{"text": "\n".join(lines)}]
+
+
+def tool_schema(schema: Json) -> Json:
+    """Nova fails on `additionalProperties` at the top, and an ARN need not say which model it is. Policy checks it."""
+    return {key: value for key, value in schema.items() if key != "additionalProperties"} | {"type": "object"}
 
 
 def strict_schema(schema: Json) -> Json | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeGuard, runtime_checkable
 
 
 @dataclass(frozen=True)
@@ -79,19 +79,24 @@ class ModelResponse:
     usage: Usage = Usage()
     #: JSON data that the adapter needs back unchanged in later requests, such as signed reasoning.
     extra: Any = None
+    #: For the ledger only: no user, slot or later request sees it.
+    reasoning: str = ""
+    #: Set by a model that stands for several: the name of the one that answered.
+    answered_by: str = ""
 
 
 @runtime_checkable
 class Model(Protocol):
     def complete(self, request: ModelRequest) -> ModelResponse:
-        """Make one attempt. Raise `ModelUnavailable` to have the state machine retry, or `ModelError` to give up."""
+        """Make one attempt. Raise `ModelUnavailable` to be asked again later, or `ModelError` to give up."""
         ...
 
 
-def models_in(names: Mapping[str, Any]) -> dict[str, Model]:
-    """The models among a module's names.
+def is_model(value: object) -> TypeGuard[Model]:
+    """Not by `isinstance`: on Python 3.11, testing a type alias against a protocol breaks the CDK's own type checks."""
+    return not isinstance(value, type | ModuleType) and callable(getattr(value, "complete", None))
 
-    Not by `isinstance`: on Python 3.11, testing a type alias against a protocol breaks the CDK's own type checks.
-    """
-    instances = ((name, each) for name, each in names.items() if not isinstance(each, type | ModuleType))
-    return {name: each for name, each in instances if callable(getattr(each, "complete", None))}
+
+def models_in(names: Mapping[str, Any]) -> dict[str, Model]:
+    """The models among a module's names."""
+    return {name: each for name, each in names.items() if is_model(each)}

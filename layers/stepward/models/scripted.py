@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stepward.definition.graph import HANDOFF_PREFIX
@@ -21,10 +21,10 @@ _KEYS = (*_ANSWERS, "usage", "stop", "extra", "errors")
 _PLACEHOLDER = re.compile(r"<VAULT:([A-Z0-9_]+)>")
 _TOKEN = re.compile(r"<VAULT:([A-Z0-9_]+)_[0-9A-F]{16}>")
 _STOPS = ("end", "cut", "malformed")
-_ERRORS = {
-    "throttle": (ModelUnavailable, "is throttled"),
-    "unavailable": (ModelUnavailable, "is unavailable"),
-    "denied": (ModelError, "denied access, as its script says"),
+_ERRORS: dict[str, Callable[[], Exception]] = {
+    "throttle": lambda: ModelUnavailable("the scripted model is throttled", retry_after=0),
+    "unavailable": lambda: ModelUnavailable("the scripted model is unavailable"),
+    "denied": lambda: ModelError("the scripted model denied access, as its script says"),
 }
 
 
@@ -54,8 +54,7 @@ class ScriptedModel:
                 attempt = self._attempts[request.run_id, request.stage, index]
                 self._attempts[request.run_id, request.stage, index] += 1
             if attempt < len(errors):
-                error, reason = _ERRORS[errors[attempt]]
-                raise error(f"the scripted model {reason}")
+                raise _ERRORS[errors[attempt]]()
         text, calls = _answer(_with_tokens(turn, request), request)
         usage = Usage(**turn["usage"]) if "usage" in turn else estimate(request, text, calls)
         return ModelResponse(text, calls, turn.get("stop", "end"), usage, plain(turn.get("extra")))

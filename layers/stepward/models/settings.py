@@ -1,12 +1,15 @@
 """The options that both network adapters take, and the advice that both give."""
 
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
 from stepward import limits
-from stepward.errors import DefinitionError
+from stepward.errors import DefinitionError, ModelUnavailable
 
 CONNECT_TIMEOUT = 5
 #: Leaves the model Lambda time to load the run, fetch a key, and record the answer or the failure.
@@ -29,6 +32,24 @@ _ADVICE = {
 
 def advice(message: str, otherwise: str) -> str:
     return next((fix for sign, fix in _ADVICE.items() if re.search(sign, message[:2000], re.I)), otherwise)
+
+
+def unavailable(model: object, reason: str, status: int, retry_after: str | None) -> ModelUnavailable:
+    """`retry_after` is the header of that name."""
+    seconds = _seconds(retry_after or "")
+    if status == 429:
+        fix = "ask for a higher quota, lower max_tokens, or add a FallbackModel"
+        return ModelUnavailable(f"{model} is throttled ({reason}): {fix}", retry_after=seconds or 0)
+    fix = "see the provider's status or the server's log, or add a FallbackModel"
+    return ModelUnavailable(f"{model} is unavailable ({reason}): {fix}", retry_after=seconds)
+
+
+def _seconds(header: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", header.strip()):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
+    return None
 
 
 def require(holds: Any, adapter: str, problem: str) -> None:

@@ -1,26 +1,73 @@
 """Makes any history fit to send. It holds what models and users really wrote, and providers refuse much of that."""
 
 import hashlib
-import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from typing import Any, Self
 
 from stepward.errors import InvalidValue
+from stepward.formats import Json
 from stepward.models.protocol import Message, ModelRequest, ToolCall, ToolResult, Usage
+from stepward.values.jsontext import read_json
 from stepward.values.plain import plain
 
 #: Stands where a provider needs text and there is none.
 NOTHING = "(empty)"
 
 
+@dataclass(frozen=True)
+class Transcript:
+    """A request's history, as one model is to be sent it.
+
+    A message keeps its `extra` only if that model wrote it, and its calls then have the ids that the server gave them.
+    A signature may be bound to all that came before it. Where that has changed since, `extra` has "stale".
+    """
+
+    model: str
+    messages: list[Message]
+    #: A hash of the system prompt, the tools and the messages.
+    prefix: str
+
+    @classmethod
+    def of(cls, request: ModelRequest, model: str, new_id: Callable[[str], str] = str) -> Self:
+        """`new_id` puts an id that the server did not make into a form that it takes."""
+        prefix = hashlib.sha256(ascii((request.system, request.tools)).encode())
+        messages: list[Message] = []
+        taken: set[str] = set()
+        for message in tidy(request.messages):
+            own = message.extra if isinstance(message.extra, dict) and message.extra.get("model") == model else {}
+            stale = own.get("prefix", prefix.hexdigest()) != prefix.hexdigest()
+            calls = []
+            for call, given in zip(message.calls, chain(own.get("ids", ()), repeat("")), strict=False):
+                calls.append(replace(call, id=given if given and given not in taken else new_id(call.id)))
+                taken.add(calls[-1].id)
+            asked = messages[-1].calls if message.results else ()
+            results = tuple(replace(each, call_id=call.id) for each, call in zip(message.results, asked, strict=True))
+            sent = Message(message.role, message.text, tuple(calls), results, {"stale": stale})
+            prefix.update(ascii(sent).encode())
+            messages.append(replace(sent, extra={**own, "stale": stale}))
+        return cls(model, messages, prefix.hexdigest())
+
+    def extra(self, calls: Sequence[ToolCall], reasoning: Json) -> Json | None:
+        """The `extra` of the reply. `reasoning` is the adapter's own part of it."""
+        ids = [call.id if re.fullmatch(r"[!-~]{1,1024}", call.id) else "" for call in calls]
+        kept = ({"ids": ids} if any(ids) else {}) | ({**reasoning, "prefix": self.prefix} if reasoning else {})
+        return {"model": self.model, **kept} if kept else None
+
+
 def tidy(messages: Sequence[Message]) -> list[Message]:
     """The same conversation, from a user's message to a user's or a tool's, with no blank message.
 
-    Each call has a valid name, an id of its own, an object as arguments, and one result that is not blank.
+    Each call has a valid name, an id of its own, an object as arguments, and one result that is not blank. No user's
+    message follows a tool's: Llama and Mistral refuse that.
     """
-    tidied = list(_tidied(messages))
+    tidied: list[Message] = []
+    for message in _tidied(messages):
+        if message.role == "user" and tidied and tidied[-1].role == "tool":
+            tidied.append(Message("assistant", NOTHING))
+        tidied.append(message)
     if not tidied or tidied[0].role != "user":
         tidied.insert(0, Message("user", NOTHING))
     if tidied[-1].role == "assistant":
@@ -84,8 +131,8 @@ def _object(args: Any) -> dict[str, Any]:
     if args is None or args == "":
         return {}
     try:
-        data = plain(json.loads(args) if isinstance(args, str) else args)
-    except (ValueError, RecursionError, InvalidValue):
+        data = plain(read_json(args, numbers="rounded", allow_nan=True) if isinstance(args, str) else args)
+    except (ValueError, InvalidValue):
         data = args if isinstance(args, str) else "(too large to show)"
     made: dict[str, Any] = encodable(data if isinstance(data, dict) else {"invalid_arguments": data})
     return made

@@ -17,6 +17,7 @@ from stepward.shapes.amounts import amounts, numeric_paths
 from stepward.shapes.tree import Tree
 from stepward.shapes.values import canonical
 from stepward.values.hints import Finding, render_errors
+from stepward.values.jsontext import json_in
 from stepward.vault.detectors import TOKEN
 
 MAX_PROBLEMS = 20
@@ -85,7 +86,7 @@ class Checker:
         parsing.check_size(text)
         if self._is_text:
             return text
-        text = parsing.unfence(text).strip()
+        text = json_in(text)
         try:
             return parsing.parse(text)
         except ValueError as error:

@@ -13,7 +13,7 @@ _TOO_LARGE = f"it is larger than {limits.ARGUMENT_BYTES // 1024} KiB"
 def parse(text: str) -> Any:
     """JSON text as data. Raises `ValueError` if it is not JSON, and `InvalidValue` past a limit."""
     check_size(text)
-    return read_json(text, numbers="written", allow_repeats=True, allow_nan=True)
+    return read_json(text, numbers="written", allow_nan=True)
 
 
 def admit(data: Any) -> Any:
@@ -42,14 +42,3 @@ def unquote(value: Any) -> Any:
         except ValueError:
             break
     return inner if isinstance(inner, dict | list) else value
-
-
-def unfence(text: str) -> str:
-    """The content of the text's only code fence, or else the text."""
-    if text.lstrip()[:1] in ("{", "[", '"'):
-        return text
-    start, end = text.find("```"), text.rfind("```")
-    if start == end:
-        return text
-    content = text[start + 3 : end]
-    return (content[4:] if content[:4].lower() == "json" else content).strip()

@@ -1,6 +1,5 @@
 """Pass 1: the slots and the intent in one message. Code reads it if it is sure, and otherwise a model does."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,9 +10,9 @@ from typing import Any
 
 from stepward.errors import InvalidValue
 from stepward.formats import Json, dumps
-from stepward.kinds.code.replay import unfenced
 from stepward.slots import reading
 from stepward.slots.form import Form, Slot
+from stepward.values.jsontext import json_in, read_json
 from stepward.vault.detectors import TOKEN
 
 REFUSE = "refuse"
@@ -253,8 +252,8 @@ def _is_made_up(slot: Slot | None, value: Any, turn: Turn) -> bool:
 def from_model(text: str, turn: Turn, form: Form) -> Extraction:
     """What can be believed of a model's answer. One that is not JSON has found nothing."""
     try:
-        answer = json.loads(unfenced(text), parse_float=Decimal)
-    except (ValueError, RecursionError, ArithmeticError):
+        answer = read_json(json_in(text), numbers="decimal", allow_nan=True)
+    except (ValueError, InvalidValue):
         return Extraction()
     if not isinstance(answer, dict):
         return Extraction()

@@ -12,6 +12,7 @@ from stepward.journal.state import Run
 from stepward.ledger import sha256
 from stepward.models.protocol import ModelRequest, ModelResponse, ToolCall
 from stepward.storage.aws import INLINE_BYTES, Aws, Table
+from stepward.values.jsontext import json_in, read_json
 from stepward.values.plain import plain
 
 
@@ -54,8 +55,8 @@ class ResponseCache:
         if not self._wants_json:
             return bool(text.strip())
         try:
-            json.loads(text.strip().strip("`").removeprefix("json"))
-        except (ValueError, RecursionError):
+            read_json(json_in(text), numbers="written")
+        except (ValueError, InvalidValue):
             return False
         return True
 
@@ -68,7 +69,7 @@ def _content(request: ModelRequest) -> Json:
             message.text,
             [[call.name, call.args] for call in message.calls],
             [[result.text, result.is_error] for result in message.results],
-            message.extra,
+            {**message.extra, "ids": None} if isinstance(message.extra, dict) else message.extra,
         ]
         for message in request.messages
     ]

@@ -29,7 +29,7 @@ class Written(float):
 def read_json(
     text: str | bytes,
     *,
-    numbers: Literal["exact", "written", "rounded"] = "exact",
+    numbers: Literal["exact", "written", "decimal", "rounded"] = "exact",
     allow_repeats: bool = False,
     allow_nan: bool = False,
     allow_deep: bool = False,
@@ -37,7 +37,8 @@ def read_json(
     """JSON text as data.
 
     Args:
-        numbers: What becomes of a number that a float cannot hold. It is refused, kept as a `Written`, or rounded.
+        numbers: What becomes of a number that a float cannot hold. It is refused, kept as a `Written` or a
+            `Decimal`, or rounded.
         allow_repeats: Keep the last value of a repeated key, though a person who reads the text may see the first.
         allow_nan: Read `NaN` and `Infinity`, which Python writes and JSON lacks.
         allow_deep: Let values nest past `limits.NESTING`, as far as Python can read them.
@@ -58,6 +59,15 @@ def read_json(
     except RecursionError:
         raise TooDeep from None
     return data if allow_deep else bounded_copy(data)
+
+
+def json_in(reply: str) -> str:
+    """The part of a model's reply that should be JSON: the content of its only code fence, or else all of it."""
+    start, end = reply.find("```"), reply.rfind("```")
+    if start == end or reply.lstrip()[:1] in ("{", "[", '"'):
+        return reply.strip()
+    content = reply[start + 3 : end]
+    return (content[4:] if content[:4].lower() == "json" else content).strip()
 
 
 def bounded_copy(data: Any, depth: int = 0) -> Any:
@@ -90,12 +100,16 @@ def _exact_int(text: str) -> int:
     return int(text)
 
 
-def _exact_float(text: str) -> float:
-    """A float's own 17 digits are let through. More than that is an amount that would be changed in silence."""
+def _decimal(text: str) -> Decimal:
     try:
-        written, number = Decimal(text), float(text)
+        return Decimal(text)
     except InvalidOperation:
         raise ValueError("a number's exponent is out of range") from None
+
+
+def _exact_float(text: str) -> float:
+    """A float's own 17 digits are let through. More than that is an amount that would be changed in silence."""
+    written, number = _decimal(text), float(text)
     digits = "".join(map(str, written.as_tuple().digits)).rstrip("0")
     if written != Decimal(repr(number)) and (len(digits) > 17 or not 1e-300 < abs(number) < 1e300):
         raise Inexact
@@ -114,4 +128,9 @@ def _written_float(text: str) -> float:
     return number
 
 
-_NUMBERS = {"exact": (_exact_int, _exact_float), "written": (_written_int, _written_float), "rounded": (None, None)}
+_NUMBERS = {
+    "exact": (_exact_int, _exact_float),
+    "written": (_written_int, _written_float),
+    "decimal": (_exact_int, _decimal),
+    "rounded": (None, None),
+}

@@ -96,7 +96,11 @@ def connect(url: str | None, stack: str | None, token: str | None, principal: st
         if inherited[0] == inherited[1]:
             raise StepwardError("give --url (STEPWARD_URL) or --stack (STEPWARD_STACK), not both")
         url = None if inherited[0] else url
-    url = checked_url(url or (_stack_url(stack) if stack else _dev_url()), "--url")
+    if stack and not url:
+        from stepward_infra.deployments import api_url  # boto3 is slow to import
+
+        url = api_url(stack)
+    url = checked_url(url or _dev_url(), "--url")
     if principal and not is_loopback(url):
         raise StepwardError("--as is for `stepward dev`: a deployed API knows you by your credentials")
     return Client(url, token=header(token, "--token"), principal=header(principal, "--as"))
@@ -175,9 +179,3 @@ def _dev_url() -> str:
         with suppress(OSError, ValueError, KeyError):
             return str(json.loads((folder / DEV_FILE).read_text())["url"])
     return f"http://127.0.0.1:{DEV_PORT}"
-
-
-def _stack_url(stack: str) -> str:
-    from stepward_infra import deployments  # boto3 is slow to import
-
-    return deployments.api_url(stack)

@@ -1,6 +1,7 @@
 """Compiles a project: read and check it, prove its claims, emit ASL, prove them again on that, then import it."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,8 +95,8 @@ def _machine(definition: Definition, problems: list[Problem]) -> str:
     return text
 
 
-def _limits(definition: Definition, text: str) -> list[Problem]:
-    graph, problems = definition.graph, []
+def _limits(definition: Definition, text: str) -> Iterator[Problem]:
+    graph = definition.graph
     longest: dict[str, str] = {}
     for name, _, _ in states_of(json.loads(text)):
         if len(name) > STATE_NAME_CHARS:
@@ -106,15 +107,14 @@ def _limits(definition: Definition, text: str) -> list[Problem]:
             f"stage {stage!r} needs a state called {name!r}, and Step Functions allows {STATE_NAME_CHARS} characters"
         )
         fix = f"shorten the names in it by {len(name) - STATE_NAME_CHARS}"
-        problems.append(Problem(Code.MACHINE_LIMIT, *definition.at(stage), message, fix))
+        yield Problem(Code.MACHINE_LIMIT, *definition.at(stage), message, fix)
     size = len(text.encode()) + text.count('"${') * _ARN_BYTES
     if size > MACHINE_BYTES:
         message = (
             f"workflow {graph.name!r} needs a state machine of about {size:,} bytes, and Step Functions allows 1 MB"
         )
         fix = "split it, list fewer tools in each stage, or nest fewer digressions"
-        problems.append(Problem(Code.MACHINE_LIMIT, *definition.place, message, fix))
-    return problems
+        yield Problem(Code.MACHINE_LIMIT, *definition.place, message, fix)
 
 
 def _read(path: Path) -> str | None:

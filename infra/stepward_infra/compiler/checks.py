@@ -156,12 +156,9 @@ class _Checks:
                 message = f"the initial stage {stage.name!r} would pop with nowhere to return to"
                 yield Problem(Code.BAD_DIGRESSION, *self.at(stage.name), message, "only a digression can pop")
             if stage.name in children and (stage.chat or stage.branches):
-                message = (
-                    f"stage {stage.name!r} is a digression, so it cannot be a {'chat' if stage.chat else 'Parallel'}"
-                )
-                yield Problem(
-                    Code.BAD_DIGRESSION, *self.at(stage.name), message, "use a @stage, or an Agent that answers once"
-                )
+                kind, fix = "chat" if stage.chat else "Parallel", "use a @stage, or an Agent that answers once"
+                message = f"stage {stage.name!r} is a digression, so it cannot be a {kind}"
+                yield Problem(Code.BAD_DIGRESSION, *self.at(stage.name), message, fix)
 
     def unreachable_stages(self) -> Iterator[Problem]:
         if self.graph.initial not in self.graph.by_name:

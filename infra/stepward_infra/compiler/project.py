@@ -100,7 +100,8 @@ def read_project(root: Path, file: Path | None = None) -> Project:
         definition.graph = replace(definition.graph, tools=infos)
         problems += definition.problems + check_graph(definition, known)
     workflow_modules = [sources.read(path) for path in chosen if path.suffix == ".py"]
-    problems += _name_clashes(definitions) + direct_calls(tools, tool_modules, with_imports(workflow_modules))
+    problems += _name_clashes(definitions)
+    problems += direct_calls(tools, tool_modules, with_imports(workflow_modules))
     if not definitions and not problems:
         where = sources.shown(file or sources.root / "state_machines")
         fix = "define a Workflow class or an Agent, or name the file whose workflow uses these"
@@ -155,15 +156,13 @@ def _read_python(
     return [definition for module in wanted for definition in found[module]]
 
 
-def _name_clashes(definitions: list[Definition]) -> list[Problem]:
+def _name_clashes(definitions: list[Definition]) -> Iterator[Problem]:
     """Names that differ only in case would share a file on some systems."""
     first: dict[str, Definition] = {}
-    problems = []
     for each in definitions:
         other = first.setdefault(each.graph.name.lower(), each)
         if other is not each:
             message = (
                 f"workflow {each.graph.name!r} clashes with {other.graph.name!r} at {other.place[0]}:{other.place[1]}"
             )
-            problems.append(Problem(Code.DUPLICATE, *each.place, message, "rename one, by more than its case"))
-    return problems
+            yield Problem(Code.DUPLICATE, *each.place, message, "rename one, by more than its case")

@@ -35,16 +35,9 @@ def stored_items(cloud: LocalCloud) -> Iterator[Json]:
         for item in pages.search("Items"):
             yield {"table": table, **{name: _readable(value) for name, value in decode(item).items()}}
     for bucket in (settings.bucket, settings.archive_bucket):
-        for key in _keys(s3, bucket):
-            yield {
-                "bucket": bucket,
-                "key": key,
-                "body": _readable(s3.get_object(Bucket=bucket, Key=key)["Body"].read()),
-            }
-
-
-def _keys(s3: Any, bucket: str) -> Iterator[str]:
-    return filter(None, s3.get_paginator("list_objects_v2").paginate(Bucket=bucket).search("Contents[].Key"))
+        for key in filter(None, s3.get_paginator("list_objects_v2").paginate(Bucket=bucket).search("Contents[].Key")):
+            body = s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+            yield {"bucket": bucket, "key": key, "body": _readable(body)}
 
 
 def _readable(value: Any) -> Any:

@@ -49,19 +49,12 @@ def to_mermaid(graph: Graph, verdicts: Sequence[Verdict]) -> str:
         for edge in stage.edges:
             if (stage.name, edge.kind, edge.target) in bypasses:
                 red.append(str(len(links)))
-            arrow = (
-                "-->"
-                if edge.kind == "to"
-                else f"{'<' if _returns(graph, edge.kind, edge.target) else ''}-.->|{edge.kind}|"
-            )
+            returns = edge.kind == "digress" and "pop" in graph.by_name[edge.target].endings
+            arrow = "-->" if edge.kind == "to" else f"{'<' if returns else ''}-.->|{edge.kind}|"
             links.append(f"{ids[stage.name]} {arrow} {ids[edge.target]}")
         links += [f"{ids[stage.name]} --> {ending}" for ending in stage.endings if ending != "pop"]
     styles = [f"linkStyle {','.join(red)} stroke:#d00,stroke-width:3px"] if red else []
     return "flowchart TD\n" + "".join(f"    {line}\n" for line in (*lines, *links, *styles))
-
-
-def _returns(graph: Graph, kind: str, target: str) -> bool:
-    return kind == "digress" and "pop" in graph.by_name[target].endings
 
 
 def _label(stage: Stage) -> str:

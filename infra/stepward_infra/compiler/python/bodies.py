@@ -298,11 +298,8 @@ class _Reader:
                 return "build it with Transition.to, .complete, .reject, .fail or .pop"
             if call and call.func is node and value.name in _BY_NAME:
                 subjects = self._any(frame, call.args[:1])
-                return (
-                    by_name
-                    if any(isinstance(each, Module) or each in (TRANSITION, self.workflow) for each in subjects)
-                    else None
-                )
+                if any(isinstance(each, Module) or each in (TRANSITION, self.workflow) for each in subjects):
+                    return by_name
         elif isinstance(value, Declared) and is_stage(value) and call and call.func is node:
             return f"a stage cannot be called: return Transition.to({value.name!r}), or share a plain method"
         elif value is _Is.SELF or value is _Is.TOOLS:

@@ -1,6 +1,7 @@
 """What a `Workflow` class is made of, and the ways of writing one that could hide a stage or a proof."""
 
 import ast
+from collections.abc import Iterator
 from typing import Any
 
 import stepward.workflow
@@ -36,7 +37,7 @@ def members_of(workflow: Class) -> dict[str, tuple[Any, Place]]:
     }
 
 
-def class_problems(owner: Class) -> list[Problem]:
+def class_problems(owner: Class) -> Iterator[Problem]:
     """For a workflow's class, or one of its bases."""
     module, node, evaluator = owner.module, owner.node, Evaluator(owner.module)
     opaque = [
@@ -44,32 +45,25 @@ def class_problems(owner: Class) -> list[Problem]:
         *(each for each in node.decorator_list if evaluator.reference(each) not in _PLAIN_DECORATORS),
         *(keyword.value for keyword in node.keywords),
     ]
-    problems = []
     for each in opaque:
         message = f"class {node.name!r} depends on {module.brief(each)}, which could add or change stages unseen"
         fix = "remove it; a base class must be imported from `state_machines` or `functions`"
-        problems.append(Problem(Code.OPAQUE_DEFINITION, *module.at(each), message, fix))
+        yield Problem(Code.OPAQUE_DEFINITION, *module.at(each), message, fix)
     if not owner.mro:
-        message, fix = (
-            f"the bases of class {node.name!r} have no consistent order",
-            "list each subclass before its base",
-        )
-        problems.append(Problem(Code.OPAQUE_DEFINITION, *module.at(node), message, fix))
+        message = f"the bases of class {node.name!r} have no consistent order"
+        yield Problem(Code.OPAQUE_DEFINITION, *module.at(node), message, "list each subclass before its base")
     behind = owner.mro[owner.mro.index(WORKFLOW) :] if WORKFLOW in owner.mro else []
     for name in _SETTINGS:
         if owner.owner_of(name) in behind:
             message = f"class {node.name!r} lists Workflow before the base that sets `{name}`, which hides it"
-            problems.append(Problem(Code.OPAQUE_DEFINITION, *module.at(node), message, "list Workflow last"))
+            yield Problem(Code.OPAQUE_DEFINITION, *module.at(node), message, "list Workflow last")
     for line in node.body:
         if isinstance(line, ast.AnnAssign) and line.value is None and _is_mistyped(line):
             message = f"{module.brief(line.target)} is annotated, and never set"
-            problems.append(Problem(Code.UNKNOWN_OPTION, *module.at(line), message, "write `=` in place of `:`"))
+            yield Problem(Code.UNKNOWN_OPTION, *module.at(line), message, "write `=` in place of `:`")
     for name in owner.rebound:
         message = f"class {node.name!r} defines {name!r} twice"
-        problems.append(
-            Problem(Code.DUPLICATE, module.file, owner.lines.get(name, node.lineno), message, "rename or remove one")
-        )
-    return problems
+        yield Problem(Code.DUPLICATE, module.file, owner.lines.get(name, node.lineno), message, "rename or remove one")
 
 
 def member_problem(name: str, value: Any, place: Place) -> Problem | None:

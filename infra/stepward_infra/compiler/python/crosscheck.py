@@ -29,10 +29,7 @@ def compare(definition: PythonDefinition, module: ModuleType) -> Iterator[Proble
         yield from _compare_class(definition, workflow)
     else:
         links = workflow.links if isinstance(workflow, Chain) else (workflow,)
-        if (
-            len(links) != definition.links
-            or list(links) != [getattr(module, name, None) for name in definition.parts][: len(links)]
-        ):
+        if list(links) != [getattr(module, name, None) for name in definition.parts][: definition.links]:
             yield differs(place, f"workflow {graph.name!r} is not made of the stages that its source shows")
     holder = workflow if isinstance(workflow, type) else module
     for name, part in definition.parts.items():
@@ -53,11 +50,8 @@ def _compare_class(definition: PythonDefinition, workflow: type[Workflow]) -> It
     members = {name: inspect.getattr_static(workflow, name) for name in dir(workflow)}
     branches = [each for value in members.values() if isinstance(value, Parallel) for each in value.branches]
     for name, value in members.items():
-        if (
-            isinstance(value, CodeStage | Agent | Parallel | Chain)
-            and name not in graph.by_name
-            and value not in branches
-        ):
+        is_stage = isinstance(value, CodeStage | Agent | Parallel | Chain)
+        if is_stage and name not in graph.by_name and value not in branches:
             yield differs(place, f"workflow {graph.name!r} has a stage {name!r} that its source does not show")
     try:
         same = tuple(dict.fromkeys(map(parse_claim, texts(workflow.proofs)))) == graph.proofs
@@ -85,10 +79,7 @@ def _differences(part: Part, found: Any) -> Iterator[str]:
         if (getattr(options, name, None) is None) != (part.options.get(name) is None):
             yield f"whether it has `{name}`"
     budget = getattr(options, "budget", None)
-    if (getattr(budget, "tokens", None), getattr(budget, "tool_calls", None)) != (
-        stage.budget_tokens,
-        stage.budget_tool_calls,
-    ):
+    if any(getattr(budget, name, None) != getattr(stage, f"budget_{name}") for name in CONVERTERS["Budget"]):
         yield "`budget`"
     if isinstance(found, CodeStage) and part.declared.body and not _is_written_at(found.body, part.declared.body):
         yield "its body"

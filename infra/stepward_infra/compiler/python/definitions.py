@@ -1,6 +1,7 @@
 """Finds the workflows that a project's Python files define, and builds the graph of each."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -79,21 +80,17 @@ def find_definitions(sources: Sources, modules: list[Module]) -> dict[Module, li
     return found
 
 
-def stray_problems(modules: list[Module], followed: set[Function]) -> list[Problem]:
+def stray_problems(modules: list[Module], followed: set[Function]) -> Iterator[Problem]:
     """Transitions that are built by code which something other than a stage's body may call."""
     owners = {owner for module in modules for each in module.classes if each.is_workflow for owner in each.ancestry}
-    problems = []
     for module in modules:
         bodies = {value.body for value in module.names.values() if isinstance(value, Declared)}
         for function in module.functions:
             owner = function.owner
-            if function in followed or function in bodies or owner in owners or is_definition(owner):
-                registered = False
-            else:  # with a decorator or a base class, as a validator is
-                registered = bool(function.decorators or (owner and owner.bases))
-            if registered or function.escaped:
-                problems += stray_transitions(Evaluator(module), function.node, repr(function.node.name))
-    return problems
+            is_ours = function in followed or function in bodies or owner in owners or is_definition(owner)
+            registered = function.decorators or (owner and owner.bases)  # as a validator is
+            if function.escaped or (registered and not is_ours):
+                yield from stray_transitions(Evaluator(module), function.node, repr(function.node.name))
 
 
 def _own_variables(module: Module) -> list[tuple[str, Declared | Chained]]:
@@ -112,28 +109,24 @@ def _led_to(module: Module) -> list[Declared]:
     return [target for agent, target in pairs if target and is_stage(target) and target is not agent]
 
 
-def _unplaced(module: Module, placed: set[Any]) -> list[Problem]:
+def _unplaced(module: Module, placed: set[Any]) -> Iterator[Problem]:
     """Whatever looks like a definition and has ended up in no workflow."""
-    problems = []
     for name, value in module.names.items():
         place = module.file, module.lines.get(name, 0)
         if value == Unknown(hides=True):
             message = f"{name!r} may be a workflow or a stage, but only running the code would tell"
-            problems.append(Problem(Code.OPAQUE_DEFINITION, *place, message, WRITE_IT_OUT))
+            yield Problem(Code.OPAQUE_DEFINITION, *place, message, WRITE_IT_OUT)
         elif is_stage(value) and value.module is module and value not in placed:
             if value.body:
-                problems.append(
-                    Problem(Code.BAD_METHOD, *place, f"stage {name!r} is in no class", "move it into a Workflow")
-                )
+                yield Problem(Code.BAD_METHOD, *place, f"stage {name!r} is in no class", "move it into a Workflow")
             else:
                 message = f"agent {name!r} is reached only from other agents, and no workflow starts among them"
-                problems.append(Problem(Code.INITIAL, *place, message, "give the first one `initial=True`"))
-    problems += (problem for each in module.classes if (problem := missed_workflow(each)))
+                yield Problem(Code.INITIAL, *place, message, "give the first one `initial=True`")
+    yield from (problem for each in module.classes if (problem := missed_workflow(each)))
     proofs = module.names.get("proofs")
     if isinstance(proofs, list | tuple) and not any(each.names.get("proofs") is proofs for each in module.classes):
         fix = "move it into the Workflow class that it is about"
-        problems.append(Problem(Code.BAD_OPTION, module.file, module.lines["proofs"], "`proofs` is in no class", fix))
-    return problems
+        yield Problem(Code.BAD_OPTION, module.file, module.lines["proofs"], "`proofs` is in no class", fix)
 
 
 def _deployed_class(sources: Sources, workflow: Class, classes: list[Class]) -> PythonDefinition | None:
@@ -239,12 +232,6 @@ def _graph(name: str, place: Place, parts: dict[str, Part], first: str | None, p
         )
     elif not starts and (parts or not problems):
         message = f"workflow {name!r} has no {'initial stage' if parts else 'stages'}"
-        problems.append(
-            Problem(
-                Code.INITIAL,
-                *place,
-                message,
-                "give the first stage `initial=True`" if parts else "add a @stage() method or an Agent",
-            )
-        )
+        fix = "give the first stage `initial=True`" if parts else "add a @stage() method or an Agent"
+        problems.append(Problem(Code.INITIAL, *place, message, fix))
     return Graph(name, starts[0] if starts else "", tuple(part.stage for part in parts.values()))

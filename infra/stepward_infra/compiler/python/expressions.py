@@ -123,8 +123,8 @@ class Evaluator:
     def value(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
-        rule = getattr(self, f"_{type(node).__name__.lower()}", None)
-        found = rule(node) if rule else UNKNOWN
+        # A kind of node with no method of its own is a name, or is unknown.
+        found = getattr(self, f"_{type(node).__name__.lower()}", self.reference)(node)
         return self.give_up(node) if found is UNKNOWN else found
 
     def give_up(self, node: ast.expr) -> Unknown:
@@ -171,12 +171,6 @@ class Evaluator:
 
     def _container(self, node: ast.expr) -> Any:
         return self._subscript(node) if isinstance(node, ast.Subscript) else self.reference(node)
-
-    def _name(self, node: ast.Name) -> Any:
-        return self.lookup(node.id)
-
-    def _attribute(self, node: ast.Attribute) -> Any:
-        return self.reference(node)
 
     def _list(self, node: ast.List | ast.Tuple) -> list[Any]:
         items: list[Any] = []

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,23 +52,21 @@ def read_tools(modules: list[Module], problems: list[Problem]) -> dict[str, Tool
     return dict(sorted(tools.items()))
 
 
-def direct_calls(tools: dict[str, ToolSource], tool_modules: list[Module], others: list[Module]) -> list[Problem]:
+def direct_calls(tools: dict[str, ToolSource], tool_modules: list[Module], others: list[Module]) -> Iterator[Problem]:
     """Code that would run a tool's function itself, with no policy, no approval and no record."""
-    problems = []
     for module in (each for each in others if each not in tool_modules and _IMPORT.search(each.source)):
         for node in _nodes(module):
             if isinstance(node, ast.ImportFrom) and ".tools" in f".{node.module}":
                 for name in (alias.name for alias in node.names if alias.name in tools):
                     fix = f"list it as {name!r}, and call it with `await self.tools.{name}(...)`"
-                    problems.append(Problem(Code.DIRECT_CALL, *module.at(node), f"tool {name!r} is imported", fix))
+                    yield Problem(Code.DIRECT_CALL, *module.at(node), f"tool {name!r} is imported", fix)
     for module in tool_modules:
         for node in _nodes(module):
             callee = Evaluator(module).reference(node.func) if isinstance(node, ast.Call) else None
             name = callee.node.name if isinstance(callee, Function) and callee.is_tool else ""
             if name in tools and tools[name].info.is_guarded:
                 fix = "have the model or a stage ask for it, so that policy judges the call"
-                problems.append(Problem(Code.DIRECT_CALL, *module.at(node), f"tool {name!r} is called directly", fix))
-    return problems
+                yield Problem(Code.DIRECT_CALL, *module.at(node), f"tool {name!r} is called directly", fix)
 
 
 def _nodes(module: Module) -> Iterable[ast.AST]:

@@ -38,6 +38,37 @@ class Refusal(StepwardError):
         self.code = code
 
 
+class _Fixed(Refusal):
+    """Its class says what is wrong, so that the code which refuses needs to know nothing of HTTP."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(self.status, code, detail)
+
+
+class Forbidden(_Fixed):
+    """It is not this caller's to ask."""
+
+    status = 403
+
+
+class NotFound(_Fixed):
+    """It names something that does not exist, or that the caller may not see."""
+
+    status = 404
+
+
+class Conflict(_Fixed):
+    """The run is not where it would have to be."""
+
+    status = 409
+
+
+class BadInput(_Fixed):
+    """It would be wrong wherever the run stood."""
+
+    status = 422
+
+
 class Transient(StepwardError):
     """A fault that the state machine retries. It matches on the subclasses' names, so those are API."""
 

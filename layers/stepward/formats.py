@@ -1,20 +1,23 @@
 """Format versions of all that is stored, and the JSON text that it is stored as."""
 
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from stepward.errors import FormatError
 
 FORMAT = 1
 
+#: An object whose shape is not ours: a user's state or arguments, a JSON Schema, or what AWS sends.
 Json = dict[str, Any]
+
+T = TypeVar("T")
 
 #: (kind, version) -> a function that returns the next version's form. A kind that did not change needs no entry.
 UPCASTERS: dict[tuple[str, int], Callable[[Json], Json]] = {}
 
 
-def upcast(kind: str, item: Json) -> Json:
+def upcast(kind: str, item: Mapping[str, Any]) -> Json:
     """Return a stored item in the current format. The stored bytes, and so their hashes, are never rewritten."""
     version = item.get("v")
     if type(version) is not int or version < 1:
@@ -25,7 +28,12 @@ def upcast(kind: str, item: Json) -> Json:
         )
     for old in range(version, FORMAT):
         item = {**UPCASTERS.get((kind, old), dict)(dict(item)), "v": old + 1}
-    return item
+    return dict(item)
+
+
+def only(shape: type[T], data: Mapping[str, Any]) -> T:
+    """The part of `data` that a `TypedDict` names."""
+    return shape(**{key: data[key] for key in shape.__annotations__ if key in data})
 
 
 _UNICODE = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)

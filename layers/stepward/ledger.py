@@ -2,15 +2,38 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 import rfc8785
 
 from stepward.errors import FormatError
 from stepward.formats import Json, upcast
 
+if TYPE_CHECKING:
+    from stepward.journal.facts import Fact
+
 GENESIS = "0" * 64
+
+
+class Record(TypedDict):
+    """`docs/ledger.md` says what each field holds."""
+
+    v: int
+    run_id: str
+    seq: int
+    at: str
+    type: str
+    actor: str
+    stage: str
+    branch: str
+    step: int
+    epoch: int
+    body: str
+    snapshot: NotRequired[str]
+    prev: str
+    hash: str
 
 
 def sha256(data: str | bytes) -> str:
@@ -26,11 +49,11 @@ def canonical(value: Json) -> bytes:
     return rfc8785.dumps(value)
 
 
-def record_hash(record: Json) -> str:
+def record_hash(record: Mapping[str, Any]) -> str:
     return sha256(canonical({key: value for key, value in record.items() if key != "hash"}))
 
 
-def check_link(record: Json, run_id: str, seq: int, prev: str) -> None:
+def check_link(record: Mapping[str, Any], run_id: str, seq: int, prev: str) -> Record:
     """Raise `FormatError` unless `record` is the untouched successor of the record whose hash is `prev`."""
     upcast("record", record)
     if record.get("seq") != seq:
@@ -45,25 +68,25 @@ def check_link(record: Json, run_id: str, seq: int, prev: str) -> None:
         raise FormatError(f"record {seq} does not match its hash")
     if record.get("prev") != prev:
         raise FormatError(f"record {seq} does not follow the record before it")
+    return cast(Record, record)
 
 
-def verified(records: Iterable[Json]) -> Iterator[Json]:
+def verified(records: Iterable[Mapping[str, Any]]) -> Iterator[Record]:
     """Yield a run's records from its first, and raise `FormatError` at the first bad one."""
     run_id, prev = "", GENESIS
     for seq, record in enumerate(records):
         run_id = run_id or record.get("run_id", "")
-        check_link(record, run_id, seq, prev)
+        yield check_link(record, run_id, seq, prev)
         prev = record["hash"]
-        yield record
 
 
-def facts_of(record: Json) -> list[Json]:
+def facts_of(record: Mapping[str, Any]) -> list["Fact"]:
     """What a record says happened, in order and in the current format."""
-    facts: list[Json] = json.loads(upcast("record", record)["body"])
+    facts: list[Fact] = json.loads(upcast("record", record)["body"])
     return facts
 
 
-def flattened(facts: Iterable[Json]) -> Iterator[Json]:
+def flattened(facts: Iterable["Fact"]) -> Iterator["Fact"]:
     """The facts, with those that a fork inherited in place of their wrapper."""
     for fact in facts:
         yield from fact["facts"] if fact["type"] == "inherited" else (fact,)

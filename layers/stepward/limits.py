@@ -1,4 +1,4 @@
-"""The bounds on what a run takes in. `docs/limits.md` lists them."""
+"""The bounds on what a run takes in. `docs/errors.md` lists them."""
 
 MESSAGE_BYTES = 256 * 1024
 STATE_BYTES = 256 * 1024

@@ -2,16 +2,15 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
 from typing import (
     TYPE_CHECKING,
-    Annotated,
     Any,
     Generic,
     ParamSpec,
-    TypeAlias,
     TypeVar,
     get_args,
     get_type_hints,
@@ -21,29 +20,18 @@ from typing import (
 from stepward.definition.graph import HANDOFF_PREFIX, Effect, ToolInfo
 from stepward.errors import DefinitionError
 from stepward.ledger import sha256
-from stepward.serving import serving
+from stepward.values.detokenise import Detokenise as Detokenise
 
 if TYPE_CHECKING:
     from stepward.shapes import Checker
 
 MAX_TIMEOUT = 890
 
+#: Whether the user's code is running under one of our handlers, rather than in a script or a unit test.
+serving: ContextVar[bool] = ContextVar("serving", default=False)
+
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _Detokenise:
-    """Marks a type's schema, and leaves its validation alone: outside a tool call, `Detokenise[T]` is just T."""
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        schema = handler(source)
-        if "ref" in schema or schema["type"] == "definition-ref":  # other fields share that schema, so wrap it
-            schema = {"type": "chain", "steps": [schema]}
-        return {**schema, "metadata": {**schema.get("metadata", {}), "detokenise": True}}
-
-
-#: A parameter, or a part of one, that gets the value behind a vault token. Policy and approvers see the token.
-Detokenise: TypeAlias = Annotated[T, _Detokenise()]
 
 
 def idempotency_key(run_id: str, call_id: str) -> str:
@@ -86,7 +74,7 @@ class Prepared:
         signature = self._tool.signature
         values = {**self._values, signature.context: ctx} if signature.context else dict(self._values)
         result = self._tool.function(*[values.pop(name) for name in signature.positional], **values)
-        return _run_to_end(result) if inspect.isawaitable(result) else result
+        return awaited(result)
 
 
 class Tool(Generic[P, T]):
@@ -223,10 +211,13 @@ def _info(name: str, options: dict[str, Any]) -> ToolInfo:
     return ToolInfo(name, **options)
 
 
-def _run_to_end(result: Awaitable[T]) -> T:
+def awaited(result: Any) -> Any:
+    """What a tool or a hook returned, run to its end if the function was async."""
+    if not inspect.isawaitable(result):
+        return result
     import asyncio
 
-    async def wait() -> T:
+    async def wait() -> Any:
         return await result
 
     return asyncio.run(wait())

@@ -3,14 +3,13 @@
 import json
 import sys
 import traceback
-from collections.abc import Iterator
 from functools import cache
-from typing import Any, cast
+from typing import Any, assert_never, cast
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
-from stepward.formats import Json
+from stepward.journal.facts import Fact
 from stepward.journal.state import Run
 
 NAMESPACE = "Stepward"
@@ -24,26 +23,6 @@ METRICS = {
     **dict.fromkeys(("ApprovalsRequested", "ApprovalsWaiting", "UnknownOutcomes"), "Count"),
 }
 _DECISIONS = {"allow": "PolicyAllowed", "interrupt": "PolicyInterrupted", "invalid": "PolicyInvalid"}
-_COUNTED = {
-    "started": "RunsStarted",
-    "forked": "RunsStarted",
-    "fault": "Faults",
-    "approval_requested": "ApprovalsRequested",
-    "outcome_unknown": "UnknownOutcomes",
-}
-#: For each fact that is logged: the log's name for it, and the fields that are safe to show.
-_LOGGED: dict[str, tuple[str, tuple[str, ...]]] = {
-    "started": ("run_started", ()),
-    "routed": ("transition", ("route",)),
-    "model_response": ("model_response", ("model", "stop", "usage", "ms", "cached")),
-    "decision": ("policy_decision", ("call_id", "decision", "rules")),
-    "tool_result": ("tool_result", ("call_id", "status", "ms")),
-    "outcome_unknown": ("outcome_unknown", ("call_id",)),
-    "approval_requested": ("approval_requested", ("call_id",)),
-    "vote": ("vote", ("call_id", "decision")),
-    "fault": ("fault", ("code",)),
-    "ended": ("run_ended", ("status",)),
-}
 
 
 class _Stdout:
@@ -88,32 +67,59 @@ def measure(service: str, workflow: str, values: list[tuple[str, float]], run_id
         sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")
 
 
-def record(service: str, run: Run, envelope: Json, facts: list[Json]) -> None:
-    where = {"workflow": run.workflow, "stage": envelope["stage"], "seq": envelope["seq"]}
+def record(service: str, run: Run, stage: str, facts: list[Fact]) -> None:
+    where = {"workflow": run.workflow, "stage": stage, "seq": run.seq}
+    values: list[tuple[str, float]] = []
     for fact in facts:
-        if fact["type"] not in _LOGGED:
+        if not (told := _told(fact)):
             continue
-        event, names = _LOGGED[fact["type"]]
-        fields = {name: fact[name] for name in (*names, "branch") if name in fact}
-        if "name" in fact and f"tool:{fact['name']}" in run.versions:  # a model may make a name up
-            fields["tool"] = fact["name"]
-        log(service, event, run.run_id, **where, **fields)
-        if fact.get("trimmed"):
-            log(service, "history_trimmed", run.run_id, **where, dropped=fact["trimmed"])
-    if values := [value for fact in facts for value in _values(fact)]:
+        event, fields, measured = told
+        fields |= {"branch": fact["branch"]} if "branch" in fact else {}
+        if f"tool:{fact.get('name')}" in run.versions:  # a model may make a name up
+            fields["tool"] = fact.get("name")
+        if event:
+            log(service, event, run.run_id, **where, **{k: v for k, v in fields.items() if v is not None})
+        if dropped := fact.get("trimmed"):
+            log(service, "history_trimmed", run.run_id, **where, dropped=dropped)
+        values += measured.items()
+    if values:
         measure(service, run.workflow, values, run.run_id)
 
 
-def _values(fact: Json) -> Iterator[tuple[str, float]]:
+def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
+    """The log's name for a fact, the fields that are safe to show, and its metrics."""
     match fact["type"]:
+        case "started" | "forked":
+            return "run_started" if fact["type"] == "started" else "", {}, {"RunsStarted": 1}
+        case "routed":
+            return "transition", {"route": fact["route"]}, {}
         case "model_response":
-            yield from (("ModelLatency", fact["ms"]), ("InputTokens", fact["usage"]["input"]))
-            yield "OutputTokens", fact["usage"]["output"]
-        case "tool_result" if "ms" in fact:
-            yield from (("ToolLatency", fact["ms"]), ("ToolErrors", int(fact["status"] == "error")))
+            used = {"InputTokens": fact["usage"]["input"], "OutputTokens": fact["usage"]["output"]}
+            fields = {name: fact.get(name) for name in ("model", "stop", "usage", "ms", "cached")}
+            return "model_response", {**fields}, {"ModelLatency": fact["ms"], **used}
         case "decision":
-            yield _DECISIONS.get(fact["decision"], "PolicyBlocked"), 1
+            verdict = {"call_id": fact["call_id"], "decision": fact["decision"], "rules": fact.get("rules")}
+            return "policy_decision", {**verdict}, {_DECISIONS.get(fact["decision"], "PolicyBlocked"): 1}
+        case "tool_result":
+            ran = {"ToolLatency": fact["ms"], "ToolErrors": int(fact["status"] == "error")} if "ms" in fact else {}
+            return "tool_result", {"call_id": fact["call_id"], "status": fact["status"], "ms": fact.get("ms")}, {**ran}
+        case "outcome_unknown":
+            return "outcome_unknown", {"call_id": fact["call_id"]}, {"UnknownOutcomes": 1}
+        case "approval_requested":
+            return "approval_requested", {"call_id": fact["call_id"]}, {"ApprovalsRequested": 1}
+        case "vote":
+            return "vote", {"call_id": fact["call_id"], "decision": fact["decision"]}, {}
+        case "fault":
+            return "fault", {"code": fact["code"]}, {"Faults": 1}
         case "ended":
-            yield f"Runs{fact['status'].title()}", 1
-        case kind if kind in _COUNTED:
-            yield _COUNTED[kind], 1
+            return "run_ended", {"status": fact["status"]}, {f"Runs{fact['status'].title()}": 1}
+        case (
+            "began" | "closing" | "inherited" | "restarted" | "acknowledged" | "breakpoints_set" | "pause_requested"
+            | "goto_requested" | "resumed" | "revealed" | "erased" | "waiting" | "entered" | "moved" | "state_set"
+            | "slots_set" | "branched" | "branch_ended" | "proposed" | "accepted" | "requested" | "fulfilled"
+            | "message" | "heard" | "said" | "answered" | "edge_due" | "approval_expired" | "dispatched" | "voided"
+            | "move_requested" | "check_began" | "checked" | "entry_failed" | "move_ended" | "checks_added"
+        ):  # fmt: skip
+            return None
+        case _:
+            assert_never(fact)

@@ -300,7 +300,7 @@ def test_a_run_of_2000_records(page, shared):
     folded = journal.load(run.run_id)
     for seq in range(run.seq + 1, 2000):  # not `transact`: in moto, each of its queries reads the whole run
         draft = Draft(folded, shared.aws.now())
-        draft.add("answered", text=f"line {seq}.")
+        draft.add({"type": "answered", "text": f"line {seq}."})
         assert journal._append(draft, {"type": "policy", "actor": "policy", "stage": "", "step": 0, "branch": ""})
     run.view = shared.client().get(run.run_id)
     show(page, run)

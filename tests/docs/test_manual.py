@@ -120,7 +120,13 @@ def test_the_readme_links_every_page():
 def test_every_refusal_is_in_the_manual():
     source = "".join(file.read_text() for file in (REPO / "layers/stepward").rglob("*.py"))
     manual = "".join(page.read_text() for page in PAGES)
-    assert {code for code in re.findall(r'Refusal\(\s*\w+,\s*"(\w+)"', source) if f"`{code}`" not in manual} == set()
+    assert {
+        code
+        for code in re.findall(
+            r'(?:Refusal\(\s*\w+,|(?:Conflict|Forbidden|BadInput|NotFound|refusal)\()\s*"(\w+)"', source
+        )
+        if f"`{code}`" not in manual
+    } == set()
 
 
 def test_the_tests_that_the_guarantees_cite_exist():

@@ -38,7 +38,7 @@ def test_the_verifier_in_the_manual_accepts_a_real_ledger_and_refuses_an_edited_
 
 
 def test_the_manual_lists_every_fact():
-    from stepward.engine.facts import REDUCERS
+    from stepward.journal.reducers import REDUCERS
 
     manual = (REPO / "docs/ledger.md").read_text()
     assert [name for name in REDUCERS if f"`{name}`" not in manual] == []

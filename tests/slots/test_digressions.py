@@ -6,10 +6,11 @@ import random
 
 import pytest
 
-from stepward.engine import advance as policy
+from stepward.engine import advance
 from stepward.engine.judge import Judge
 from stepward.engine.step import Step
 from stepward.journal.fold import Draft
+from stepward.kinds import KINDS
 from support.projects import script
 
 PROJECT = {
@@ -125,15 +126,14 @@ class InMemory:
         self._stage = cloud.lambdas.functions[cloud.deployment.arn("stage")].warm[0]
 
     def _step(self):
-        return Step(Draft(self.run, self._now), self._manifest)
+        return Step(Draft(self.run, self._now), self._manifest, KINDS)
 
     def send(self, text):
-        self._step().add("message", text=text)
+        self._step().add({"type": "message", "text": text})
         while self.run.status == "running":
-            policy.decide(self._step(), Judge([], lambda *_: []), {})
+            advance.decide(self._step(), Judge([], lambda *_: []), {})
             if self.run.main.route["route"] == "stage":
-                fact = self._stage._work(step := self._step())
-                step.add(fact.pop("type"), **fact)
+                (step := self._step()).add(self._stage._work(step))
 
 
 def test_no_sequence_of_digressions_and_bad_values_loses_a_valid_slot(shared):

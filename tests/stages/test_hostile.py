@@ -108,10 +108,10 @@ def test_an_unlisted_tool_that_the_checker_could_not_see_is_refused(launch, monk
 
 
 def test_policy_rechecks_the_proofs_against_the_journal(launch, monkeypatch):
-    from stepward.engine import facts
+    from stepward.journal import reducers
 
-    moved = facts.REDUCERS["moved"]
-    monkeypatch.setitem(facts.REDUCERS, "moved", lambda run, lane, fact: moved(run, lane, {**fact, "goto": True}))
+    moved = reducers.REDUCERS["moved"]
+    monkeypatch.setitem(reducers.REDUCERS, "moved", lambda run, lane, fact: moved(run, lane, {**fact, "goto": True}))
     cloud = launch(flow=GATED)
     run = cloud.run({"workflow": "flow"})
     assert (run.error["code"], cloud.calls("pay")) == ("proof_violated", [])

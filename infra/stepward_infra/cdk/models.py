@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from stepward.errors import DefinitionError
-from stepward.kinds.runbook.nodes import uses_model
+from stepward.kinds import KINDS
 from stepward.models import BedrockModel, OpenAIModel, ScriptedModel
 from stepward.models.fallback import members
 from stepward_infra.cdk.rights import Place, Statement, allow
@@ -21,9 +21,8 @@ _ROUTERS = ("inference-profile", "application-inference-profile")
 def require_models(compiled: Compiled) -> None:
     """Local runs may script the model, so the compiler accepts a project with no `functions/model.py`."""
     for name, manifest in compiled.manifests.items():
-        for stage in (part for each in manifest.graph.stages for part in (each, *each.branches)):
-            needs_one = stage.kind in ("agent", "collect") or stage.model != "model" or uses_model(stage)
-            if needs_one and stage.model not in compiled.models:
+        for _, stage in manifest.graph.lanes:
+            if KINDS[stage.kind].uses_model(stage) != "on_request" and stage.model not in compiled.models:
                 raise DefinitionError(
                     f"stage {stage.name!r} of {name!r} needs a model; in functions/model.py, write "
                     f'`{stage.model} = BedrockModel("<inference profile id>")`'

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stepward.formats import Json
+from stepward.journal.memory import CheckResult
 from stepward.values.visible import safe
 
 
@@ -11,13 +12,13 @@ def check_line(check: Json) -> str:
     return f"{check['id']} {check['type']} ({check['evidence']}{optional}): {safe(check['summary'])}"
 
 
-def result_line(result: Json) -> str:
+def result_line(result: CheckResult) -> str:
     verdict = "passed" if result["passed"] else "FAILED" if result["blocking"] else "failed"
     detail = f"\n    {safe(result['detail'])}" if result["detail"] and not _is_routine(result) else ""
     return f"{verdict}  {check_line({**result, 'type': result['kind']})}{detail}"
 
 
-def _is_routine(result: Json) -> bool:
+def _is_routine(result: CheckResult) -> bool:
     """A hook's output may be meant for the worker. That of a check which passed is only for the ledger."""
     return bool(result["passed"] and "hook." not in result["id"] and result["kind"] != "manual")
 

@@ -9,7 +9,7 @@ import typer
 
 from stepward.errors import FormatError, StepwardError
 from stepward.formats import Json
-from stepward.ledger import verified
+from stepward.ledger import Record, verified
 from stepward.values.jsontext import TooDeep, read_json
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
@@ -60,12 +60,12 @@ def trace(
     raise typer.Exit(1 if problem else 0)
 
 
-def _sender(url: str, as_json: bool) -> Callable[[list[Json]], Json]:
+def _sender(url: str, as_json: bool) -> Callable[[list[Record]], Json]:
     """Made first, so that a wrong URL or a missing extra is reported before the ledger is read."""
     checked_url(url, "--otlp")
     from stepward_infra.reports.otlp import ExportError, export
 
-    def send(records: list[Json]) -> Json:
+    def send(records: list[Record]) -> Json:
         try:
             return export(records, url)
         except ExportError as error:
@@ -74,13 +74,13 @@ def _sender(url: str, as_json: bool) -> Callable[[list[Json]], Json]:
     return send
 
 
-def _verify(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple[list[Json], str | None]:
+def _verify(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple[list[Record], str | None]:
     """The good records, and what is wrong after them."""
     from stepward.journal.fold import fold
     from stepward.journal.state import Run
     from stepward_infra.timeline import timeline
 
-    records: list[Json] = []
+    records: list[Record] = []
     run = None
     try:
         for record in verified(source):

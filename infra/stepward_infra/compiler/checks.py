@@ -134,7 +134,7 @@ class _Checks:
                 message = f"node {name!r} calls {tool!r}, which has effects, in a move that may be tried many times"
                 fix = 'use a tool with effect="read", or call this one in an `in_hook`'
                 yield Problem(Code.EFFECT_IN_CHECK, *self.sites.checks[name, tool], message, fix)
-            elif tool in self.with_effects and (self.graph.by_name[name].node or {}).get("worker") == "model":
+            elif tool in self.with_effects and "worker" in (self.graph.by_name[name].node or {}):
                 message = f"the `in_hook` of node {name!r} calls {tool!r}, and the model there could repeat it"
                 yield Problem(Code.EFFECT_IN_CHECK, *place, message, "give the hook a node of its own")
 
@@ -197,7 +197,7 @@ class _Checks:
         for name in self.graph.by_name:
             if name not in ends:
                 fix = "return Transition.complete, .reject or .fail, or lead to a stage that ends the run"
-                if self.graph.by_name[name].kind == "node":
+                if self.graph.by_name[name].node:
                     fix = "add an edge towards a node that has no edge out"
                 yield Problem(Code.NO_ENDING, *self.at(name), f"stage {name!r} cannot reach an ending", fix)
 

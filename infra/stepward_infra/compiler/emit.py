@@ -19,6 +19,7 @@ from typing import Any
 from stepward import limits
 from stepward.definition.graph import MAX_DIGRESSION_DEPTH, Graph, Stage
 from stepward.errors import Transient
+from stepward.kinds import KINDS
 
 States = dict[str, Any]
 
@@ -51,9 +52,7 @@ def placeholder(function: str) -> str:
 
 def functions_of(graph: Graph) -> list[str]:
     """The Lambdas that a workflow's state machine calls."""
-    used = {
-        function for stage in graph.stages for each in (stage, *stage.branches) for function in _workers(graph, each)
-    }
+    used: set[str] = {worker for _, stage in graph.lanes for worker in KINDS[stage.kind].workers(graph, stage)}
     used |= {"stage"} if graph.has_state else set()  # the API has it validate edits
     tools = sorted({tool for stage in graph.stages for tool in stage.reachable_tools})
     return ["policy", "wait", "hooks", *sorted(used), *(f"tool:{tool}" for tool in tools)]
@@ -135,19 +134,13 @@ def _branch(graph: Graph, parent: Stage, branch: Stage, prefix: str) -> dict[str
     return {"StartAt": f"{prefix}.Policy", "States": states}
 
 
-def _workers(graph: Graph, stage: Stage) -> list[str]:
-    """The Lambdas that propose for a stage. Tool results go back to the first."""
-    validates = ["stage"] if (graph.has_state and stage.save_as) or stage.has_reducer else []
-    return {"agent": ["model", *validates], "parallel": validates, "node": ["model"]}.get(
-        stage.kind, ["stage", "model"]
-    )
-
-
 def _group(
     graph: Graph, stage: Stage, prefix: str, where: dict[str, str], exits: list[Any], *, otherwise: str, crashed: str
 ) -> States:
     policy, route = f"{prefix}.Policy", f"{prefix}.Route"
-    workers = {name: f"{prefix}.{'Model' if name == 'model' else 'Code'}" for name in _workers(graph, stage)}
+    workers = {
+        name: f"{prefix}.{'Model' if name == 'model' else 'Code'}" for name in KINDS[stage.kind].workers(graph, stage)
+    }
     work: States = {state: _worker(name, policy) for name, state in workers.items()}
     rules = [_notify_rule(f"{prefix}.Notify"), *(_when(name, state) for name, state in workers.items())]
     if stage.tools:

@@ -15,13 +15,14 @@ from pydantic import BaseModel
 from stepward.definition.manifest import Manifest
 from stepward.errors import DefinitionError
 from stepward.hooks import Hook
+from stepward.kinds import KINDS
 from stepward.kinds.collect import collector
-from stepward.kinds.runbook.nodes import uses_model
 from stepward.models.protocol import models_in
 from stepward.rules import Rule
 from stepward.tools import Tool
 from stepward.values.hints import suggest
 from stepward.vault.detectors import to_specs
+from stepward.workflow import Agent
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.checks import keyed_stages
 from stepward_infra.compiler.definition import Definition
@@ -122,8 +123,7 @@ class _Importer:
         models: dict[str, object] = {**models_in(vars(module))}
         for definition in self.project.definitions:
             for key, stage in keyed_stages(definition.graph):
-                needs_one = stage.kind == "agent" or stage.model != "model" or uses_model(stage)
-                if needs_one and stage.model not in models:
+                if KINDS[stage.kind].uses_model(stage) == "always" and stage.model not in models:
                     message = f"stage {key!r} uses model {stage.model!r}, which functions/model.py does not define"
                     fix = suggest(
                         stage.model, models, f"assign an instance there, as in `{stage.model} = BedrockModel(...)`"
@@ -203,13 +203,13 @@ class _Importer:
             self._expect_model(definition.place, "State", workflow.State)
         for name, part in definition.parts.items():
             found, at = getattr(workflow if is_class else module, name), part.declared.at
-            if part.stage.kind == "collect":
+            if part.options.get("collect") is not None:
                 self._expect_model(at("collect"), "collect", found.options.collect)
                 if isinstance(found.options.collect, type) and issubclass(found.options.collect, BaseModel):
                     self.described(at("collect"), partial(collector.check, workflow), found.options)
             if part.stage.has_reducer and not callable(found.reduce):
                 self._expect(at("reduce"), "reduce", "a function that takes the list of answers")
-            agents = [(name, at, found)] if part.stage.kind == "agent" else []
+            agents = [(name, at, found)] if isinstance(found, Agent) else []
             for branch, agent in zip(part.branches, getattr(found, "branches", ()), strict=True):
                 agents.append((f"{name}.{branch.stage.name}", branch.declared.at, agent))
             for key, at, agent in agents:

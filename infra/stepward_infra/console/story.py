@@ -6,6 +6,7 @@ from itertools import islice
 from stepward import ledger
 from stepward.errors import FormatError
 from stepward.formats import Json
+from stepward.journal.facts import Routed
 from stepward_infra.reports.prices import MILLION, Prices
 from stepward_infra.timeline import timeline
 
@@ -22,12 +23,11 @@ _TONES = {
 
 def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: Prices) -> Json:
     """`records` follow the one numbered `after`, whose hash is `head`. Nothing past a broken link is told."""
-    good, problem = list[Json](), None
+    good, problem = list[ledger.Record](), None
     try:
         for record in islice(records, PAGE):
-            ledger.check_link(record, run_id, after + 1, head)
+            good.append(ledger.check_link(record, run_id, after + 1, head))
             after, head = record["seq"], record["hash"]
-            good.append(record)
     except FormatError as error:
         problem = str(error)
     own = [fact for record in good for fact in ledger.facts_of(record)]
@@ -39,7 +39,7 @@ def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: P
         "problem": problem,
         "entries": [entry for record in good for entry in _entries(record, prices)],
         "moves": [
-            {name: fact[name] for name in ("from", "to", "edge")}
+            {"from": fact["from"], "to": fact["to"], "edge": fact["edge"]}
             for fact in ledger.flattened(own)
             if fact["type"] == "moved"
         ],
@@ -54,7 +54,7 @@ def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: P
     }
 
 
-def _entries(record: Json, prices: Prices) -> Iterator[Json]:
+def _entries(record: ledger.Record, prices: Prices) -> Iterator[Json]:
     for entry in timeline([record], inherited=True):
         fact, text = entry.fact, entry.text
         shown: Json = {name: getattr(entry, name) for name in ("seq", "at", "stage", "kind", "inherited")}
@@ -67,11 +67,11 @@ def _entries(record: Json, prices: Prices) -> Iterator[Json]:
             text = f"{text[:_TEXT]}... ({len(text) - _TEXT:,} more characters)"
         tone = _TONES.get(str(fact.get("decision") or fact.get("status") or fact["type"]), "")
         if "passed" in fact:
-            tone = "good" if fact["passed"] else "bad"
+            tone = "good" if fact.get("passed") else "bad"
         yield {**shown, "text": text, "tone": tone, "ms": fact.get("ms")}
 
 
-def _transitions(routed: Json) -> int:
+def _transitions(routed: Routed) -> int:
     """The states that one of policy's routes stands for, its own Task and Choice among them. Retries leave no trace."""
     calls = len(routed.get("calls", ()))
     onward = {"tool": 2, "tools": 2 + 3 * calls, "completed": 2, "failed": 2, "rejected": 2, "cancelled": 2}

@@ -51,5 +51,5 @@ def _readable(value: Any) -> Any:
         return base64.b64encode(value).decode()
 
 
-def _write_lines(file: Path, items: Iterable[Json]) -> None:
+def _write_lines(file: Path, items: Iterable[object]) -> None:
     file.write_text("".join(json.dumps(item, default=str) + "\n" for item in items), encoding="utf-8")

@@ -8,6 +8,7 @@ from stepward import ledger
 from stepward.client import ApiError
 from stepward.errors import StepwardError
 from stepward.formats import Json
+from stepward.ledger import Record
 from stepward.models.protocol import ModelRequest
 from stepward.storage.machine import execution_arn
 from stepward_infra.local import meter
@@ -148,7 +149,7 @@ class LocalRun(Mapping[str, Any]):
         return self._cloud.attach(self._operator.fork(self.run_id, seq, **options)["run_id"])
 
     @property
-    def ledger(self) -> list[Json]:
+    def ledger(self) -> list[Record]:
         """Its records. Reading them verifies the chain."""
         return list(ledger.verified(self._operator.events(self.run_id)))
 

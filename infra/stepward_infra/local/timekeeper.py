@@ -61,7 +61,7 @@ class Timekeeper:
         with suppress(Exception):  # the cloud may close at any moment
             run = None if self.closed else self.load(wait[0])
             lane = run and run.lane_at(*wait[1:])
-            if run and lane and lane.wait and lane.wait["for"] in self._skipped and not self.closed:
+            if run and lane and lane.wait and lane.wait["reason"] in self._skipped and not self.closed:
                 graph = Manifests(self.aws).get(run.manifest).graph
                 claims = [
                     graph.tool(call["name"]).timeout + limits.CLAIM_MARGIN for call in lane.calls_in("dispatched")
@@ -80,7 +80,9 @@ class Timekeeper:
         if Machine(self.aws).status(run) != "RUNNING":
             return True
         lanes = [lane for lane in run.live_lanes() if lane.branch and not lane.outcome] or [run.main]
-        return all(self._parked(run, lane) and not (lane.wait and lane.wait["for"] in self._skipped) for lane in lanes)
+        return all(
+            self._parked(run, lane) and not (lane.wait and lane.wait["reason"] in self._skipped) for lane in lanes
+        )
 
     def settle(self, run_id: str, timeout: float) -> None:
         """Wait until the run's execution has ended, or can go no further by itself."""

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from stepward import __version__, ledger
 from stepward.errors import StepwardError
 from stepward.formats import Json
+from stepward.ledger import Record
 from stepward_infra.reports.spans import Span, span_tree
 
 try:
@@ -41,7 +42,7 @@ def endpoint(url: str) -> str:
     return url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
 
 
-def export(records: Sequence[Json], url: str) -> Json:
+def export(records: Sequence[Record], url: str) -> Json:
     """Send a verified ledger as one trace. Returns its `trace_id`, and the number of `spans`."""
     ids = _Ids(records[0]["run_id"])
     spans = _recorded(span_tree(records), ids)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from stepward.journal.facts import Usage
 from stepward.values.hints import dotted, suggest
 from stepward_infra.documents import Document, DocumentError, Where, read_document
 
@@ -40,7 +41,7 @@ class Prices:
     #: By the model's name in functions/model.py.
     models: Mapping[str, TokenPrice] = field(default_factory=dict)
 
-    def of_tokens(self, model: str, usage: Mapping[str, int]) -> float:
+    def of_tokens(self, model: str, usage: Usage) -> float:
         price = self.models.get(model, PLACEHOLDER)
         return (usage["input"] * price.input + usage["output"] * price.output) / MILLION
 

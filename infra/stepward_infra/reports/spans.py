@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import assert_never
 
 from stepward import ledger
 from stepward.formats import Json
+from stepward.journal.facts import Fact, ModelResponded, ResultFact
 from stepward.journal.fold import apply
 from stepward.journal.state import PAUSES, Run
 
@@ -13,15 +15,6 @@ Attributes = dict[str, str | int | bool | list[str]]
 
 _OPERATION = "gen_ai.operation.name"
 _FINISH_REASONS = {"end": "stop", "cut": "length", "malformed": "error"}
-#: Facts that become events on their stage's span, with the fields that are safe to show.
-_EVENTS = {
-    "decision": ("call_id", "decision", "rules"),
-    "approval_requested": ("call_id",),
-    "approval_expired": ("call_id",),
-    "vote": ("call_id", "decision"),
-    "fault": ("code",),
-    "restarted": ("epoch",),
-}
 
 
 @dataclass
@@ -44,7 +37,7 @@ class Span:
             yield from child.walk()
 
 
-def span_tree(records: Sequence[Json]) -> Span:
+def span_tree(records: Sequence[ledger.Record]) -> Span:
     """`records` are a whole, verified ledger. What a fork inherited is left to its parent's trace."""
     builder = _Builder(records[0])
     for record in records:
@@ -53,12 +46,12 @@ def span_tree(records: Sequence[Json]) -> Span:
     return builder.finish()
 
 
-def _time(record: Json) -> int:
+def _time(record: ledger.Record) -> int:
     return round(datetime.fromisoformat(record["at"]).timestamp() * 1000)
 
 
 class _Builder:
-    def __init__(self, first: Json) -> None:
+    def __init__(self, first: ledger.Record) -> None:
         self._run, self._now = Run(first["run_id"]), _time(first)
         self._root = Span("", "run", self._now)
         #: By branch: the span of the current visit, and that of the current wait for people.
@@ -67,25 +60,45 @@ class _Builder:
         #: By call id: when it was last sent to its tool.
         self._sent: dict[str, int] = {}
 
-    def add(self, record: Json, fact: Json, key: str) -> None:
+    def add(self, record: ledger.Record, fact: Fact, key: str) -> None:
         self._run.seq, self._now = record["seq"], _time(record)
         branch, kind = fact.get("branch", ""), fact["type"]
-        if kind == "model_response":
-            self._chat(self._visit(branch, key), fact, key)
-        elif kind == "dispatched":
-            self._sent |= dict.fromkeys(fact["call_ids"], self._now)
-        elif kind in ("tool_result", "outcome_unknown") and fact["call_id"] in self._sent:
-            self._tool(self._visit(branch, key), fact, key)
-        elif kind in _EVENTS:
-            shown = {f"stepward.{name}": fact[name] for name in _EVENTS[kind] if name in fact}
-            self._visit(branch, key).events.append((f"stepward.{kind}", self._now, shown))
-        elif kind in ("entered", "moved", "waiting"):
-            self._visit(branch, key)
+        self._note(fact, branch, key)
         apply(self._run, fact)
         self._follow_waits(key)
         if kind in ("moved", "ended", "branch_ended"):
             for name in [name for name in self._visits if branch in ("", name)]:
                 self._visits.pop(name).end = self._now
+
+    def _note(self, fact: Fact, branch: str, key: str) -> None:
+        def event(*safe: str) -> None:
+            shown: Json = {f"stepward.{name}": fact.get(name) for name in safe if name in fact}
+            self._visit(branch, key).events.append((f"stepward.{fact['type']}", self._now, shown))
+
+        match fact["type"]:
+            case "model_response":
+                self._chat(self._visit(branch, key), fact, key)
+            case "dispatched":
+                self._sent |= dict.fromkeys(fact["call_ids"], self._now)
+            case "tool_result" | "outcome_unknown":
+                if fact["call_id"] in self._sent:
+                    self._tool(self._visit(branch, key), fact, key)
+            case "decision" | "approval_requested" | "approval_expired" | "vote":
+                event("call_id", "decision", "rules")
+            case "fault" | "restarted":
+                event("code", "epoch")
+            case "entered" | "moved" | "waiting":
+                self._visit(branch, key)
+            case (
+                "started" | "began" | "closing" | "ended" | "inherited" | "forked" | "acknowledged" | "breakpoints_set"
+                | "pause_requested" | "goto_requested" | "resumed" | "revealed" | "erased" | "routed" | "state_set"
+                | "slots_set" | "branched" | "branch_ended" | "proposed" | "accepted" | "requested" | "fulfilled"
+                | "message" | "heard" | "said" | "answered" | "edge_due" | "voided" | "move_requested" | "check_began"
+                | "checked" | "entry_failed" | "move_ended" | "checks_added"
+            ):  # fmt: skip
+                pass
+            case _:
+                assert_never(fact)
 
     def _visit(self, branch: str, key: str) -> Span:
         if branch not in self._visits:
@@ -96,7 +109,7 @@ class _Builder:
             parent.children.append(span)
         return self._visits[branch]
 
-    def _chat(self, visit: Span, fact: Json, key: str) -> None:
+    def _chat(self, visit: Span, fact: ModelResponded, key: str) -> None:
         """A record bears the time at which its step began, which for this one is just before the model was called."""
         reason = "tool_call" if fact["calls"] and fact["stop"] == "end" else _FINISH_REASONS[fact["stop"]]
         attributes: Attributes = {
@@ -112,7 +125,7 @@ class _Builder:
             visit.name = f"invoke_agent {stage}"
             visit.attributes |= {_OPERATION: "invoke_agent", "gen_ai.agent.name": stage}
 
-    def _tool(self, visit: Span, fact: Json, key: str) -> None:
+    def _tool(self, visit: Span, fact: ResultFact, key: str) -> None:
         start, status = self._sent.pop(fact["call_id"]), str(fact.get("status", "unknown"))
         attributes: Attributes = {
             _OPERATION: "execute_tool",
@@ -121,11 +134,11 @@ class _Builder:
             "gen_ai.tool.type": "function",
         }
         error = {"ok": "", "unknown": "outcome_unknown", "error": "tool_error"}.get(status, status)
-        end = start + fact["ms"] if "ms" in fact else self._now
+        end = start + fact["ms"] if fact["type"] == "tool_result" and "ms" in fact else self._now
         visit.children.append(Span(f"execute_tool {fact['name']}", key, start, end, attributes, error))
 
     def _follow_waits(self, key: str) -> None:
-        waiting = {lane.branch: f"wait {lane.wait['for']}" for lane in self._run.lanes.values() if lane.wait}
+        waiting = {lane.branch: f"wait {lane.wait['reason']}" for lane in self._run.lanes.values() if lane.wait}
         waiting = {b: name for b, name in waiting.items() if not self._run.ending and name[len("wait ") :] in PAUSES}
         for branch in [branch for branch, span in self._waits.items() if waiting.get(branch) != span.name]:
             self._waits.pop(branch).end = self._now
@@ -146,7 +159,7 @@ class _Builder:
             **({"stepward.parent_run_id": run.parent_run_id} if run.parent_run_id else {}),
         }
         if run.ending and run.status in ("failed", "rejected"):
-            root.error = (run.ending["error"] or {}).get("code", run.status)
+            root.error = run.ending["error"]["code"] if run.ending["error"] else run.status
         for span in reversed(list(root.walk())):  # children first: clocks differ a little between Lambdas
             span.attributes["gen_ai.conversation.id"] = run.run_id
             span.start = min([span.start, *(child.start for child in span.children)])

@@ -1,10 +1,11 @@
 """The bodies of requests. Types are strict and unknown fields are refused, so that a slip never decides anything."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from stepward import limits
+from stepward.journal.calls import Ballot
 
 
 def _message(text: str) -> str:
@@ -36,7 +37,7 @@ class Message(Body):
 
 
 class CallbackDecision(Body):
-    decision: Literal["approve", "deny"]
+    decision: Ballot
     comment: Comment | None = None
 
 

@@ -4,30 +4,30 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
-from stepward.engine.operators import open_approval
-from stepward.engine.view import approval_view
-from stepward.errors import Refusal
+from stepward.engine.approvals import find_open
+from stepward.errors import NotFound
 from stepward.formats import Json
 from stepward.storage.index import Index
+from stepward.views.run import approval_view
 
 _HOLDER = Caller("callback", frozenset({"approver"}))
 
 
 def add_callback_routes(app: Resolver, steering: Steering) -> None:
-    runs = steering.runs
+    aws, journal = steering.aws, steering.runs.journal
 
     def find(token: str) -> Json:
-        link = Index(runs.aws).callback(token) if runs.aws.settings.callbacks else None
+        link = Index(aws).callback(token) if aws.settings.callbacks else None
         if link is None:
-            raise Refusal(404, "not_found", "this link is not one of ours")
+            raise NotFound("not_found", "this link is not one of ours")
         return link
 
     @app.endpoint("GET", "/callbacks/<token>", "Approval")
     def show_callback(token: str) -> Reply:
         """Show the call that a link would decide. A browser gets a page with buttons."""
         link = find(token)
-        run = runs.journal.load(link["run_id"])
-        return reply(approval_view(run, open_approval(run, link["approval_id"], runs.aws.now())[1]))
+        run = journal.load(link["run_id"])
+        return reply(approval_view(run, find_open(run, link["approval_id"], aws.now())[1]))
 
     @app.endpoint("POST", "/callbacks/<token>", "Decided")
     def decide_callback(token: str, body: bodies.CallbackDecision) -> Reply:

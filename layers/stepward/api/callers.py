@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from stepward.errors import Refusal
+from stepward.errors import Forbidden, NotFound, Refusal
 from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward.settings import Settings
@@ -33,12 +33,12 @@ class Caller:
     def require(self, right: str) -> None:
         if right not in self.rights:
             delegated = ", which does not apply On-Behalf-Of someone else" if self.via else ""
-            raise Refusal(403, "forbidden", f"this needs the right {right!r}{delegated}")
+            raise Forbidden("forbidden", f"this needs the right {right!r}{delegated}")
 
     def require_sight(self, run: Run) -> None:
         """Someone else's run looks like no run at all."""
         if not run.exists or not (self.sees_all or run.principal == self.principal):
-            raise Refusal(404, "not_found", f"there is no run {run.run_id}")
+            raise NotFound("not_found", f"there is no run {run.run_id}")
 
     def require_control(self, run: Run) -> None:
         self.require_sight(run)

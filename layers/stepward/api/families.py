@@ -9,95 +9,99 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.steering import Steering, fingerprint, new_run_id, require_same_request
 from stepward.engine import operators
-from stepward.engine.restart import effects, require_settled, restart
-from stepward.errors import InvalidValue, Refusal
-from stepward.formats import Json
+from stepward.engine.restart import Effects, effects, require_settled, restart
+from stepward.errors import BadInput, Conflict, InvalidValue
+from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft
 from stepward.storage.family import Family
+from stepward.views import responses
 
 
 class Families:
     def __init__(self, steering: Steering) -> None:
         self._steering, self._runs, self._reader = steering, steering.runs, steering.reader
-        self._journal = steering.runs.journal
+        self._aws, self._journal = steering.aws, steering.runs.journal
 
     @contextmanager
-    def _alone(self, root: str, run_id: str, *, joining: bool = False) -> Iterator[dict[str, Json]]:
+    def _alone(self, root: str, run_id: str, *, joining: bool = False) -> Iterator[Effects]:
         """Hold the family, all but `run_id` having ended. Gives every effect that the others have had."""
-        with Family(self._runs.aws, root).held(secrets.token_hex(8), run_id if joining else "") as members:
-            found: dict[str, Json] = {}
+        with Family(self._aws, root).held(secrets.token_hex(8), run_id if joining else "") as members:
+            found: Effects = {}
             for member in members:
                 if member != run_id and (run := self._journal.load(member)).exists:
                     require_settled(run)
-                    found |= effects(self._steering.facts(member))
+                    found |= effects(self._journal.history(member))
             yield found
 
-    def _restart(
-        self, draft: Draft, body: bodies.Resume, history: list[Json], others: dict[str, Json], epoch: int
-    ) -> None:
-        manifest = self._steering.deployed(draft.run.workflow, 409)
-        target: Json = {"manifest": manifest, "machine": self._steering.settings.machines[draft.run.workflow]}
-        edit = body if isinstance(body, bodies.Fork) else bodies.StateEdit()
+    def _restart(self, draft: Draft, body: bodies.Resume, history: list[Fact], others: Effects, epoch: int) -> None:
+        manifest = self._steering.deployed(draft.run.workflow, Conflict)
         restart(
-            draft,
+            self._runs.step(draft, manifest=manifest),
             history=history,
             family_effects=others,
             acknowledge=body.acknowledge,
+            machine=self._aws.settings.machines[draft.run.workflow],
             migrate=body.migrate,
             epoch=epoch,
-            **target,
         )
-        self._steering.set_state(draft, manifest, edit)
+        self._steering.set_state(draft, manifest, body if isinstance(body, bodies.Fork) else bodies.StateEdit())
 
-    def resume(self, caller: Caller, run_id: str, body: bodies.Resume) -> Json:
+    def resume(self, caller: Caller, run_id: str, body: bodies.Resume) -> responses.Run:
         run = self._reader.load(caller, run_id)
         caller.require_control(run)
-        migrating = body.migrate and self._steering.deployed(run.workflow, 409).graph.definition != run.definition
+        migrating = body.migrate and self._steering.deployed(run.workflow, Conflict).graph.definition != run.definition
         if run.status != "failed" and not (migrating and run.status == "paused"):
 
-            def release(draft: Draft) -> None:
-                if draft.run.hold != caller.principal or draft.run.paused_for == "breakpoint":
+            def lift(draft: Draft) -> None:
+                if draft.run.paused_by != caller.principal or draft.run.paused_for == "breakpoint":
                     caller.require("operator")  # callers lift only a pause of their own
-                operators.release(draft)
+                operators.lift_pause(draft)
 
-            return self._steering.change(caller, run_id, "resume", release)
+            return self._steering.change(caller, run_id, "resume", lift)
         caller.require("operator")
         epoch = run.epoch
         with self._alone(run.root, run_id) as others:
 
             def reopen(draft: Draft) -> None:
                 if draft.run.epoch != epoch or draft.run.status not in ("failed", "paused"):
-                    raise Refusal(
-                        409, "not_resumable", f"someone else got there first: {operators.describe(draft.run)}"
-                    )
+                    raise Conflict("not_resumable", f"someone else got there first: {draft.run.standing}")
                 require_settled(draft.run, ended=False)
-                self._restart(draft, body, self._steering.facts(run_id, draft.run.seq), others, epoch + 1)
+                self._restart(draft, body, self._journal.history(run_id, draft.run.seq), others, epoch + 1)
 
             view = self._steering.change(caller, run_id, "resume", reopen)
         self._steering.machine.start(self._journal.load(run_id))
         return view
 
-    def fork(self, caller: Caller, parent_id: str, body: bodies.Fork, key: str | None) -> Json:
+    def fork(self, caller: Caller, parent_id: str, body: bodies.Fork, key: str | None) -> responses.Run:
         caller.require("operator")
         parent, run_id = self._reader.load(caller, parent_id), new_run_id(caller.principal, key)
         if body.state or body.clear:
             self._steering.require_outsider(caller, parent)
         if body.seq > parent.seq:
-            raise Refusal(422, "invalid_request", f"seq: the run's last record is {parent.seq}")
+            raise BadInput("invalid_request", f"seq: the run's last record is {parent.seq}")
         root, request = (
             parent.root,
             fingerprint(self._steering.sealer(parent), [parent_id, body.model_dump(exclude_defaults=True)]),
         )
         if not self._journal.load(run_id).exists:
             with self._alone(root, run_id, joining=True) as others:
-                history = self._steering.facts(parent_id, body.seq)
+                history = self._journal.history(parent_id, body.seq)
                 (point,) = self._journal.pick(parent_id, [body.seq])
 
                 def decide(draft: Draft) -> None:
                     if not draft.run.exists:
-                        draft.add("inherited", run_id=parent_id, seq=body.seq, hash=point["hash"], facts=history)
+                        created_at = ledger.timestamp(draft.now)
                         draft.add(
-                            "forked", parent_run_id=parent_id, created_at=ledger.timestamp(draft.now), request=request
+                            {
+                                "type": "inherited",
+                                "run_id": parent_id,
+                                "seq": body.seq,
+                                "hash": point["hash"],
+                                "facts": history,
+                            }
+                        )
+                        draft.add(
+                            {"type": "forked", "parent_run_id": parent_id, "created_at": created_at, "request": request}
                         )
                         self._restart(draft, body, history, others, epoch=1)
 
@@ -108,7 +112,7 @@ class Families:
             self._steering.machine.start(run)
         return self._reader.view(run)
 
-    def reveal(self, caller: Caller, run_id: str, body: bodies.Reveal) -> Json:
+    def reveal(self, caller: Caller, run_id: str, body: bodies.Reveal) -> responses.Revealed:
         """The values leave only after the ledger says who asked for them."""
         caller.require("reveal")
         values: dict[str, str] = {}
@@ -119,24 +123,25 @@ class Families:
             try:
                 values.update({token: sealer.open(token) for token in body.tokens})
             except InvalidValue as error:
-                raise Refusal(422, "unknown_token", f"tokens: {error}") from None
-            draft.add("revealed", tokens=body.tokens, reason=self._steering.sealed(draft.run, body.reason, sealer))
+                raise BadInput("unknown_token", f"tokens: {error}") from None
+            reason = self._steering.sealed(draft.run, body.reason, sealer)
+            draft.add({"type": "revealed", "tokens": body.tokens, "reason": reason})
 
         self._steering.change(caller, run_id, "reveal", decide)
         return {"values": values}
 
-    def erase(self, caller: Caller, run_id: str) -> Json:
+    def erase(self, caller: Caller, run_id: str) -> responses.Run:
         caller.require("operator")
         root = self._reader.load(caller, run_id).root
 
         def decide(draft: Draft) -> None:
             if draft.run.exists and not draft.run.erased:
-                draft.add("erased")
+                draft.add({"type": "erased"})
 
-        with Family(self._runs.aws, root).held(secrets.token_hex(8)) as members:
+        with Family(self._aws, root).held(secrets.token_hex(8)) as members:
             for member in members:
                 if (run := self._journal.load(member)).exists and not run.ending:
-                    raise Refusal(409, "family_open", f"{member} is still open; cancel it, then erase")
+                    raise Conflict("family_open", f"{member} is still open; cancel it, then erase")
             self._runs.vault.erase(root)
             for member in members:
                 self._journal.transact(member, decide, kind="erase", actor=caller.actor)

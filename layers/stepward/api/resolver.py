@@ -2,8 +2,10 @@
 
 import base64
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import reduce
 from http import HTTPStatus
+from operator import or_
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,6 +13,7 @@ from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 from aws_lambda_powertools.event_handler.exceptions import NotFoundError
 from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValidationError
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
+from pydantic import ConfigDict, TypeAdapter
 
 from stepward import __version__, limits, trace
 from stepward.api.callers import Caller, identify
@@ -19,13 +22,14 @@ from stepward.formats import Json, dumps
 from stepward.settings import Settings
 from stepward.values.hints import dotted, render_errors
 from stepward.values.jsontext import Inexact, TooDeep, read_json
+from stepward.views import responses
 
 Reply = Response[Any]
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def reply(body: Json, status: int = 200, content_type: str = "application/json") -> Reply:
+def reply(body: Mapping[str, object], status: int = 200, content_type: str = "application/json") -> Reply:
     return Response(status, content_type, dumps(body), dict(_HEADERS))
 
 
@@ -78,15 +82,12 @@ class Resolver(APIGatewayHttpResolver):
         return problem(503, "unavailable", "the request may or may not have been stored: send it again")
 
     def openapi(self) -> Json:
-        from pydantic.json_schema import models_json_schema
-
-        from stepward.api import responses
-
         document: Json = json.loads(self.get_openapi_json_schema(title="Stepward", version=__version__))
         names = sorted({"Problem", *(shape for _, shape in self._shapes.values() if shape)})
         reference = "#/components/schemas/{model}"
-        _, schemas = models_json_schema(
-            [(getattr(responses, name), "validation") for name in names], ref_template=reference
+        shapes: Any = reduce(or_, (getattr(responses, name) for name in names))
+        schemas = TypeAdapter(shapes, config=ConfigDict(use_attribute_docstrings=True)).json_schema(
+            ref_template=reference
         )
         kept = {name: each for name, each in document["components"]["schemas"].items() if "ValidationError" not in name}
         document["components"]["schemas"] = kept | schemas["$defs"]

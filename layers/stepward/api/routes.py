@@ -1,6 +1,6 @@
 """The routes. Each only translates: the work is in `reading`, `steering` and `families`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from aws_lambda_powertools.event_handler.openapi.params import Header, Query
 
@@ -8,14 +8,14 @@ from stepward.api import bodies, runbooks
 from stepward.api.families import Families
 from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
+from stepward.journal.facts import Pause
+from stepward.journal.state import RunStatus
 
 Key = Annotated[str | None, Header(alias="idempotency-key", min_length=1, max_length=256)]
 Cursor = Annotated[
     str, Query(pattern=r"^([0-9T:.Z-]{24}#r[0-9a-f]{26})?$", description="The `next` of the page before.")
 ]
 Limit = Annotated[int, Query(ge=1, le=500)]
-Status = Literal["running", "paused", "completed", "failed", "rejected", "cancelled"]
-Pause = Literal["approval", "reply", "outcome_unknown", "breakpoint", "request", "worker"]
 
 
 def add_reading_routes(app: Resolver, steering: Steering) -> None:
@@ -24,7 +24,7 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
     @app.endpoint("GET", "/runs", "Runs")
     def list_runs(
         workflow: str | None = None,
-        status: Status | None = None,
+        status: RunStatus | None = None,
         paused_for: Pause | None = None,
         cursor: Cursor = "",
         limit: Limit = 50,

@@ -11,12 +11,12 @@ from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
 from stepward.engine.operators import require_at
 from stepward.engine.step import Step
-from stepward.errors import Refusal
-from stepward.formats import Json
+from stepward.errors import BadInput, Conflict, Forbidden
 from stepward.journal.fold import Draft
 from stepward.kinds.runbook import requests
 from stepward.kinds.runbook.checks import Check
 from stepward.kinds.runbook.nodes import DETAIL_CHARS
+from stepward.views import responses
 
 #: What the worker's machine acts on. A vault token in one of these would be read by a shell as a redirection.
 _ACTED_ON = ("run", "path", "cwd", "json_path", "equals", "one_of")
@@ -33,13 +33,13 @@ class AddedChecks(bodies.Body):
     basis: Any = Field(default=None, description="What the checks are based on.")
 
 
-def goto(steering: Steering, caller: Caller, run_id: str, body: bodies.Goto) -> Json:
+def goto(steering: Steering, caller: Caller, run_id: str, body: bodies.Goto) -> responses.Run:
     """The worker's move at a node, and otherwise an operator's."""
     run = steering.reader.load(caller, run_id)
-    at_node = steering.runs.manifests.get(run.manifest).graph.stage(run.main.stage).kind == "node"
+    at_node = steering.runs.manifest(run).graph.stage(run.main.stage).node is not None
     if body.force or not at_node:
         if body.note or body.confirm:
-            raise Refusal(422, "invalid_request", "note and confirm belong to a worker's move in a runbook")
+            raise BadInput("invalid_request", "note and confirm belong to a worker's move in a runbook")
         return steering.goto(caller, run_id, body)
 
     def decide(step: Step) -> None:
@@ -50,14 +50,16 @@ def goto(steering: Steering, caller: Caller, run_id: str, body: bodies.Goto) -> 
     return _as_worker(steering, caller, run_id, "move", decide)
 
 
-def _as_worker(steering: Steering, caller: Caller, run_id: str, kind: str, decide: Callable[[Step], None]) -> Json:
+def _as_worker(
+    steering: Steering, caller: Caller, run_id: str, kind: str, decide: Callable[[Step], None]
+) -> responses.Run:
     def checked(draft: Draft) -> None:
         step = steering.runs.step(draft)
-        if step.stage.kind != "node":
-            raise Refusal(409, "not_a_runbook", f"{step.run.workflow} is not a runbook")
+        if step.stage.node is None:
+            raise Conflict("not_a_runbook", f"{step.run.workflow} is not a runbook")
         if caller.principal != step.run.principal:
             detail = "only whoever started a runbook's run works on it; an operator may force a goto"
-            raise Refusal(403, "not_the_worker", detail)
+            raise Forbidden("not_the_worker", detail)
         decide(step)
 
     return steering.change(caller, run_id, kind, checked)
@@ -88,7 +90,7 @@ def add_runbook_routes(app: Resolver, steering: Steering) -> None:
             for index, (before, after) in enumerate(zip(given, checks, strict=True)):
                 for key in (key for key in _ACTED_ON if before.get(key) != after.get(key)):
                     detail = f"checks.{index}.{key}: it holds personal data, which is never stored; move it to a file"
-                    raise Refusal(422, "invalid_checks", detail)
+                    raise BadInput("invalid_checks", detail)
             requests.add_checks(step, checks, basis)
 
         return reply(_as_worker(steering, app.caller, run_id, "checks", decide))

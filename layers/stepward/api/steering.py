@@ -3,8 +3,6 @@
 import json
 import secrets
 from collections.abc import Callable
-from difflib import get_close_matches
-from itertools import islice
 from typing import Any
 
 from stepward import ledger, limits
@@ -12,16 +10,21 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
-from stepward.engine import operators
+from stepward.engine import approvals, operators
 from stepward.engine.restart import repeatable, require_acknowledged, this_visit
-from stepward.engine.step import longest_window
-from stepward.errors import Refusal
+from stepward.errors import BadInput, Conflict, Forbidden, NotFound
 from stepward.formats import Json, dumps
-from stepward.handlers.runs import RunHandler
+from stepward.journal.calls import Ballot
+from stepward.journal.facts import Started, UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
+from stepward.kinds import KINDS
+from stepward.storage.aws import Aws
 from stepward.storage.machine import Machine
+from stepward.storage.runs import Runs
+from stepward.values.hints import closest
 from stepward.vault.sealer import Sealer
+from stepward.views import responses
 
 
 def new_run_id(principal: str, key: str | None) -> str:
@@ -35,15 +38,15 @@ def fingerprint(sealer: Sealer, request: Any) -> str:
 
 def require_same_request(stored: str, sent: str) -> None:
     if stored != sent:
-        raise Refusal(422, "idempotency_key_reused", "this Idempotency-Key was first used with another request")
+        raise BadInput("idempotency_key_reused", "this Idempotency-Key was first used with another request")
 
 
 class Steering:
-    def __init__(self, runs: RunHandler, reader: Reader) -> None:
-        self.runs, self.reader, self.settings = runs, reader, runs.aws.settings
-        self.machine = Machine(runs.aws)
+    def __init__(self, aws: Aws, runs: Runs, reader: Reader) -> None:
+        self.aws, self.runs, self.reader, self.machine = aws, runs, reader, Machine(aws)
+        self._settings = aws.settings
 
-    def change(self, caller: Caller, run_id: str, kind: str, decide: Callable[[Draft], None]) -> Json:
+    def change(self, caller: Caller, run_id: str, kind: str, decide: Callable[[Draft], None]) -> responses.Run:
         """Commit a request to a run that the caller can see, and wake the machine if that is due."""
         waits: list[tuple[str, int, str, int]] = []
 
@@ -56,28 +59,21 @@ class Steering:
             return draft.run
 
         if not RUN_ID.fullmatch(run_id):
-            raise Refusal(404, "not_found", f"there is no run {run_id[:80]}")
+            raise NotFound("not_found", f"there is no run {run_id[:80]}")
         run = self.runs.journal.transact(run_id, checked, kind=kind, actor=caller.actor)
         self.machine.wake(waits)
         return self.reader.view(run)
 
-    def facts(self, run_id: str, through: int | None = None) -> list[Json]:
-        """All that led to a record, by default the last, with what a fork inherited."""
-        records = islice(ledger.verified(self.runs.journal.records(run_id)), None if through is None else through + 1)
-        return [fact for record in records for fact in ledger.flattened(ledger.facts_of(record))]
-
-    def deployed(self, workflow: str, status: int = 404) -> Manifest:
+    def deployed(self, workflow: str, refusal: type[NotFound | Conflict] = NotFound) -> Manifest:
         known = self.runs.manifests.deployed
         if workflow not in known:
-            names = get_close_matches(workflow, known, 1) or sorted(known)
-            raise Refusal(
-                status, "unknown_workflow", f"workflow: {workflow[:80]!r} is not deployed; try {', '.join(names)}"
-            )
+            names = closest(workflow, known) or ", ".join(sorted(known))
+            raise refusal("unknown_workflow", f"workflow: {workflow[:80]!r} is not deployed; try {names}")
         self.runs.manifests.publish(known[workflow])
         return known[workflow]
 
     def sealer(self, run: Run) -> Sealer:
-        return self.runs.vault.sealer(run.root, self.runs.manifests.get(run.manifest).detectors)
+        return self.runs.vault.sealer(run.root, self.runs.manifest(run).detectors)
 
     def sealed(self, run: Run, data: Any, sealer: Sealer | None = None) -> Any:
         """`data` with its personal data tokenised, and the values in the vault."""
@@ -89,25 +85,25 @@ class Steering:
     def checked_state(self, manifest: Manifest, state: Json, function: str = "") -> Json:
         """Validated by the stage Lambda: the one that the run is pinned to if given, or else this deploy's."""
         if len(dumps(state).encode()) > limits.STATE_BYTES:
-            raise Refusal(422, "invalid_state", f"the state may be {limits.STATE_BYTES} bytes at most")
+            raise BadInput("invalid_state", f"the state may be {limits.STATE_BYTES} bytes at most")
         if not manifest.graph.has_state:
             return state
-        answer = self.runs.aws.invoke(
-            function or self.settings.stage_function, {"manifest": manifest.digest, "state": state}
+        answer = self.aws.invoke(
+            function or self._settings.stage_function, {"manifest": manifest.digest, "state": state}
         )
         if "problem" in answer:
-            raise Refusal(422, "invalid_state", answer["problem"])
+            raise BadInput("invalid_state", answer["problem"])
         return dict(answer["state"])
 
-    def start(self, caller: Caller, body: bodies.Start, key: str | None) -> Json:
+    def start(self, caller: Caller, body: bodies.Start, key: str | None) -> responses.Run:
         if body.context:
             caller.require("context")
         if body.breakpoints:
             caller.require("operator")
         manifest, run_id = self.deployed(body.workflow), new_run_id(caller.principal, key)
         graph = manifest.graph
-        if body.message is None and graph.stage(graph.initial).kind in ("agent", "parallel"):
-            raise Refusal(422, "invalid_request", f"message: {graph.name} begins with an agent, so it needs one")
+        if body.message is None and KINDS[graph.stage(graph.initial).kind].needs_message:
+            raise BadInput("invalid_request", f"message: {graph.name} begins with an agent, so it needs one")
         sealer = self.runs.vault.create(run_id, manifest.detectors)
         request = fingerprint(sealer, body.model_dump(exclude_defaults=True))
 
@@ -116,23 +112,25 @@ class Steering:
                 require_same_request(draft.run.request, request)
                 return draft.run
             state, message = sealer.seal([body.context or {}, body.message])
-            state = self.checked_state(manifest, state)
-            pins = {
-                "definition": graph.definition,
-                "manifest": manifest.digest,
-                "machine": self.settings.machines[graph.name],
-            }
-            origin = {"principal": caller.principal, "via": caller.via, "created_at": ledger.timestamp(draft.now)}
-            origin |= {"root": run_id, "request": request}
-            first: Json = {
-                "workflow": graph.name,
-                "stage": graph.initial,
-                "state": state,
-                "keep": longest_window(graph),
-            }
-            draft.add("started", **first, **pins, **origin, now=draft.now)
+            started = Started(
+                type="started",
+                workflow=graph.name,
+                stage=graph.initial,
+                state=self.checked_state(manifest, state),
+                keep=self.runs.step(draft, manifest=manifest).longest_window,
+                definition=graph.definition,
+                manifest=manifest.digest,
+                machine=self._settings.machines[graph.name],
+                principal=caller.principal,
+                via=caller.via,
+                created_at=ledger.timestamp(draft.now),
+                root=run_id,
+                request=request,
+                now=draft.now,
+            )
+            draft.add(started)
             if message is not None:
-                draft.add("message", text=message)
+                draft.add({"type": "message", "text": message})
             if body.breakpoints:
                 operators.set_breakpoints(draft, graph, body.breakpoints)
             self.runs.vault.deposit(run_id, sealer.fresh)
@@ -143,43 +141,38 @@ class Steering:
             self.machine.start(run)
         return self.reader.view(run)
 
-    def send(self, caller: Caller, run_id: str, text: str, key: str | None) -> Json:
+    def send(self, caller: Caller, run_id: str, text: str, key: str | None) -> responses.Run:
         def decide(draft: Draft) -> None:
             run = draft.run
             caller.require_control(run)
             sealer = self.sealer(run)
-            keyed = (
-                {"key": ledger.sha256(dumps([caller.principal, key]))[:16], "request": sealer.mac(text)[:16]}
-                if key
-                else {}
-            )
-            if keyed.get("key") in run.keys:
-                return require_same_request(run.keys[keyed["key"]], keyed["request"])
+            fact = UserMessage(type="message", text="")
+            if key:
+                fact |= {"key": ledger.sha256(dumps([caller.principal, key]))[:16], "request": sealer.mac(text)[:16]}
+                if fact["key"] in run.keys:
+                    return require_same_request(run.keys[fact["key"]], fact["request"])
             secret = operators.awaited_reply(draft).get("sensitive")
-            return draft.add(
-                "message",
-                text=self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer),
-                **keyed,
-            )
+            fact["text"] = self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer)
+            return draft.add(fact)
 
         return self.change(caller, run_id, "message", decide)
 
     def decide(
-        self, caller: Caller, approval_id: str, decision: str, comment: str | None, edits: Json | None = None
-    ) -> Json:
+        self, caller: Caller, approval_id: str, decision: Ballot, comment: str | None, edits: Json | None = None
+    ) -> responses.Run:
         caller.require("approver")
         if not RUN_ID.match(approval_id):
-            raise Refusal(404, "not_found", f"there is no approval {approval_id[:80]}")
+            raise NotFound("not_found", f"there is no approval {approval_id[:80]}")
         if edits and decision == "deny":
-            raise Refusal(422, "invalid_request", "args: only an approval can change the arguments")
+            raise BadInput("invalid_request", "args: only an approval can change the arguments")
 
         def decide(draft: Draft) -> None:
             run = draft.run
-            _, call = operators.open_approval(run, approval_id, draft.now)
+            lane, call = approvals.find_open(run, approval_id, draft.now)
             text, changes = self.sealed(run, [comment or "", edits])
-            ballot = operators.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
-            args = operators.edited_arguments(call, changes)
-            operators.vote(draft, ballot, self_approval=self.settings.self_approval)
+            ballot = approvals.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
+            args = approvals.edited_arguments(lane, call, changes)
+            approvals.vote(draft, ballot, self_approval=self._settings.self_approval)
             if args is not None:
                 request = {
                     "op": "validate",
@@ -188,12 +181,12 @@ class Steering:
                     "tool": call["name"],
                     "args": args,
                 }
-                if problem := self.runs.aws.invoke(run.versions["policy"], request).get("problem"):
-                    raise Refusal(422, "invalid_arguments", problem)
+                if problem := self.aws.invoke(run.versions["policy"], request).get("problem"):
+                    raise BadInput("invalid_arguments", problem)
 
         return self.change(caller, approval_id.partition("-")[0], "vote", decide)
 
-    def resolve(self, caller: Caller, run_id: str, body: bodies.Resolve) -> Json:
+    def resolve(self, caller: Caller, run_id: str, body: bodies.Resolve) -> responses.Run:
         caller.require("operator")
 
         def decide(draft: Draft) -> None:
@@ -201,7 +194,7 @@ class Steering:
 
         return self.change(caller, run_id, "resolve", decide)
 
-    def cancel(self, caller: Caller, run_id: str, reason: str) -> Json:
+    def cancel(self, caller: Caller, run_id: str, reason: str) -> responses.Run:
         def decide(draft: Draft) -> None:
             caller.require_control(draft.run)
             operators.cancel(draft, self.sealed(draft.run, reason))
@@ -210,20 +203,20 @@ class Steering:
         self.runs.finish_closing(run_id, caller.actor)
         return self.reader.show(caller, run_id)
 
-    def pause(self, caller: Caller, run_id: str, before: list[str] | None) -> Json:
+    def pause(self, caller: Caller, run_id: str, before: list[str] | None) -> responses.Run:
         def decide(draft: Draft) -> None:
             run = draft.run
             caller.require_control(run)
             operators.require_open(run)
             if before is not None:
                 caller.require("operator")
-                operators.set_breakpoints(draft, self.runs.manifests.get(run.manifest).graph, before)
-            elif not run.hold or ("operator" in caller.rights and run.hold != caller.principal):
-                draft.add("pause_requested", by=caller.principal)
+                operators.set_breakpoints(draft, self.runs.manifest(run).graph, before)
+            elif not run.paused_by or ("operator" in caller.rights and run.paused_by != caller.principal):
+                draft.add({"type": "pause_requested", "by": caller.principal})
 
         return self.change(caller, run_id, "pause", decide)
 
-    def edit_state(self, caller: Caller, run_id: str, edit: bodies.StateEdit) -> Json:
+    def edit_state(self, caller: Caller, run_id: str, edit: bodies.StateEdit) -> responses.Run:
         caller.require("operator")
 
         def decide(draft: Draft) -> None:
@@ -231,16 +224,16 @@ class Steering:
             self.require_outsider(caller, run)
             operators.require_editable(run)
             # A failed run's versions may have been pruned, and it will resume on this deploy's anyway.
-            manifest = self.deployed(run.workflow, 409) if run.ending else self.runs.manifests.get(run.manifest)
+            manifest = self.deployed(run.workflow, Conflict) if run.ending else self.runs.manifest(run)
             self.set_state(draft, manifest, edit, "" if run.ending else run.versions.get("stage", ""))
 
         return self.change(caller, run_id, "edit", decide)
 
     def require_outsider(self, caller: Caller, run: Run) -> None:
         """A runbook's worker may not overrule its own run, whatever rights it holds."""
-        is_runbook = self.runs.manifests.get(run.manifest).graph.stage(run.main.stage).kind == "node"
-        if is_runbook and caller.principal in (run.principal, run.via) and not self.settings.self_approval:
-            raise Refusal(403, "own_run", "a runbook's worker cannot overrule its own run: another operator must")
+        kind = KINDS[self.runs.manifest(run).graph.stage(run.main.stage).kind]
+        if kind.starter_works and caller.principal in (run.principal, run.via) and not self._settings.self_approval:
+            raise Forbidden("own_run", "a runbook's worker cannot overrule its own run: another operator must")
 
     def set_state(self, draft: Draft, manifest: Manifest, edit: bodies.StateEdit, function: str = "") -> None:
         kept = {name: value for name, value in draft.run.state.items() if name not in edit.clear}
@@ -248,12 +241,12 @@ class Steering:
         if state != draft.run.state:
             operators.edit_state(draft, manifest.graph, state)
 
-    def goto(self, caller: Caller, run_id: str, body: bodies.Goto) -> Json:
+    def goto(self, caller: Caller, run_id: str, body: bodies.Goto) -> responses.Run:
         def decide(draft: Draft) -> None:
             caller.require("operator")
             self.require_outsider(caller, draft.run)
             operators.require_at(draft.run, body.at)
-            graph, history = self.runs.manifests.get(draft.run.manifest).graph, self.facts(run_id, draft.run.seq)
+            graph, history = self.runs.manifest(draft.run).graph, self.runs.journal.history(run_id, draft.run.seq)
             operators.goto(draft, graph, body.stage)
             require_acknowledged(repeatable(this_visit(history), graph, body.stage), body.acknowledge)
 

@@ -8,12 +8,14 @@ from typing import Any, Literal, Self
 
 import rfc8785
 
+from stepward.definition.nodes import Node
+
 DAY = 24 * 60 * 60
 MAX_DIGRESSION_DEPTH = 3
 HANDOFF_PREFIX = "transfer_to_"
 
 #: Each fallback edge, and how the run ends where the stage does not declare it.
-FALLBACKS = {
+FALLBACKS: dict[str, Literal["failed", "rejected"]] = {
     "on_max_turns": "failed",
     "on_budget": "failed",
     "on_timeout": "failed",
@@ -29,7 +31,6 @@ FALLBACKS = {
 CONTINUABLE = ("on_policy_rejected", "on_approval_denied", "on_violation")
 
 Effect = Literal["read", "idempotent", "once"]
-StageKind = Literal["agent", "code", "collect", "parallel", "node"]
 
 
 @dataclass(frozen=True, order=True)
@@ -81,7 +82,8 @@ class Stage:
     """One node of the graph. Fields that its kind does not use keep their defaults."""
 
     name: str
-    kind: StageKind
+    #: A key of `stepward.kinds.KINDS`.
+    kind: str
     edges: tuple[Edge, ...] = ()
     #: How the stage may finish without an edge: "completed", "failed", "rejected" or "pop".
     endings: tuple[str, ...] = ()
@@ -108,8 +110,7 @@ class Stage:
     allow_slot_overrides: bool = False
     branches: tuple["Stage", ...] = ()
     has_reducer: bool = False
-    #: A runbook node's prompt, hooks and checks, as JSON data.
-    node: Mapping[str, Any] | None = None
+    node: Node | None = None
 
     def targets(self, kind: str) -> list[str]:
         return [edge.target for edge in self.edges if edge.kind == kind]
@@ -147,12 +148,25 @@ class Graph:
         """The hash that a run pins."""
         return hashlib.sha256(rfc8785.dumps(self.to_json())).hexdigest()
 
+    @property
+    def lanes(self) -> list[tuple[str, Stage]]:
+        """Each stage and each branch, by its key: its name, or "stage.branch"."""
+        return [
+            (f"{stage.name}.{each.name}" if each is not stage else stage.name, each)
+            for stage in self.stages
+            for each in (stage, *stage.branches)
+        ]
+
     def stage(self, name: str, branch: str = "") -> Stage:
         stage = self.by_name[name]
         return next(each for each in stage.branches if each.name == branch) if branch else stage
 
     def tool(self, name: str) -> ToolInfo:
         return next(tool for tool in self.tools if tool.name == name)
+
+    def settles_in_code(self, stage: Stage) -> bool:
+        """Whether reducing or saving the stage's answer takes the author's code."""
+        return stage.has_reducer or bool(stage.save_as and self.has_state)
 
     def guarded_by(self, claim: Claim) -> Iterator[str]:
         """The stages that a claim's targets stand for."""
@@ -163,7 +177,7 @@ class Graph:
     def to_json(self) -> dict[str, Any]:
         """Defaults are left out, so that an option added by a later release changes no existing hash."""
         data: dict[str, Any] = _to_json(self)
-        if any(stage.kind == "node" for stage in self.stages):  # a runbook's nodes are a mapping: their order is layout
+        if any(stage.node for stage in self.stages):  # a runbook's nodes are a mapping: their order is layout
             data["stages"].sort(key=lambda stage: stage["name"])
         return data
 

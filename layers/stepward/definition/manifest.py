@@ -4,10 +4,24 @@ import hashlib
 import json
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from stepward.definition.graph import Graph
-from stepward.formats import FORMAT, upcast
+from stepward.formats import FORMAT, Json, upcast
+
+
+class ToolSpec(TypedDict):
+    description: str
+    #: JSON Schema, for the model.
+    parameters: Json
+    #: For `stepward.shapes`.
+    shape: Json
+    takes_context: bool
+
+
+class OutputSpec(TypedDict):
+    schema: Json
+    shape: Json
 
 
 @dataclass(frozen=True)
@@ -17,13 +31,13 @@ class Manifest:
     graph: Graph
     #: "module:name" of the Python definition. Empty for a runbook.
     source: str = ""
-    #: For each tool that a stage lists: `description`, `parameters` (JSON Schema), `shape`, `takes_context`.
-    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: For each tool that a stage lists.
+    tools: dict[str, ToolSpec] = field(default_factory=dict)
     #: Every tool of the project. Calling one that the stage does not list is a violation, not a typo.
     project_tools: list[str] = field(default_factory=list)
     instructions: dict[str, str] = field(default_factory=dict)
-    #: For each agent with `output=`: `schema` (JSON Schema) and `shape`.
-    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: For each agent with `output=`.
+    outputs: dict[str, OutputSpec] = field(default_factory=dict)
     #: The personal-data detectors, as `stepward.vault.detectors.to_specs` writes them.
     detectors: list[Any] = field(default_factory=list)
 

@@ -1,50 +1,61 @@
-"""A batch's way from judgement to results: approvals, dispatch, and taking in what the grants say."""
+"""A batch's way from approval to results: sending its calls to their tools, and taking in what the grants say."""
 
 from collections.abc import Mapping
 
 from stepward.definition.graph import DAY
-from stepward.engine.step import Step, described
-from stepward.formats import Json
+from stepward.engine.step import Route, Step, result_of
+from stepward.formats import only
+from stepward.journal.calls import Call, Finished, Outcome
+from stepward.journal.facts import OutcomeUnknown
 
-#: How long a run waits for an operator: to resolve an outcome, or to release a pause.
+#: How long a run waits for an operator: to resolve an outcome, or to lift a pause.
 OPERATOR_TIMEOUT = 14 * DAY
 #: Times that a call is sent to its Task, each with the Task's own retries.
 MAX_DISPATCHES = 4
 
-#: By call id, what each dispatched call's grant says: `state` is "open", "claimed", "void" or "done".
-Outcomes = Mapping[str, Json]
+#: By call id.
+Outcomes = Mapping[str, Outcome]
+OPEN = Outcome(state="open")
 
 
 def take_in(step: Step, outcomes: Outcomes) -> None:
     """Record each dispatched call whose grant has closed."""
     for call in step.lane.calls_in("dispatched"):
-        outcome = outcomes.get(call["id"], {"state": "open"})
+        outcome = outcomes.get(call["id"], OPEN)
         if outcome["state"] == "void":
-            step.add("voided", call_id=call["id"])
+            step.add({"type": "voided", "call_id": call["id"]})
             if not step.run.closing:
-                step.add("fault", code="error", message=f"the Lambda of {call['name']} could not be reached")
-        elif outcome["state"] == "done" and outcome["status"] == "unknown":
-            step.add("outcome_unknown", **described(call), data=outcome["data"], amounts=call["amounts"])
+                message = f"the Lambda of {call['name']} could not be reached"
+                step.add({"type": "fault", "code": "error", "message": message})
         elif outcome["state"] == "done":
-            effect = step.graph.tool(call["name"]).effect
-            details = {} if effect == "read" else {"effect": effect, "amounts": call["amounts"]}
-            step.result(call, outcome["status"], outcome["data"], ms=outcome.get("ms", 0), **details)
+            _finished(step, call, outcome["finished"])
 
 
-def in_flight(step: Step, outcomes: Outcomes) -> str | None:
+def _finished(step: Step, call: Call, outcome: Finished) -> None:
+    status, data = outcome["status"], outcome["data"]
+    if status == "unknown":
+        unknown = only(OutcomeUnknown, result_of(call, "error", data))
+        return step.add({**unknown, "type": "outcome_unknown", "amounts": call["amounts"]})
+    fact = result_of(call, status, data)
+    fact["ms"] = outcome.get("ms", 0)
+    if (effect := step.graph.tool(call["name"]).effect) != "read":
+        fact.update({"effect": effect, "amounts": call["amounts"]})
+    return step.add(fact)
+
+
+def in_flight(step: Step, outcomes: Outcomes) -> Route | None:
     """Send open calls to their tools again, or wait for a claim. Nothing else happens until all have closed."""
     calls = step.lane.calls_in("dispatched")
-    states = [outcomes.get(call["id"], {"state": "open"}) for call in calls]
-    if again := [call for call, outcome in zip(calls, states, strict=True) if outcome["state"] == "open"]:
-        return dispatch(step, again)
+    if again := [call for call in calls if outcomes.get(call["id"], OPEN)["state"] == "open"]:
+        return _send(step, again)
     if not calls:
         return None
-    deadline = max(outcome["deadline"] for outcome in states)
+    deadline = max(outcomes[call["id"]]["deadline"] for call in calls)
     poll = max(2, max(step.graph.tool(call["name"]).timeout for call in calls) // 10)
     return step.wait("claim", min(deadline + 1, step.now + poll))
 
 
-def await_resolution(step: Step) -> str | None:
+def await_resolution(step: Step) -> Route | None:
     unknown = step.lane.calls_in("unknown")
     if not unknown:
         return None
@@ -56,33 +67,19 @@ def await_resolution(step: Step) -> str | None:
     )
 
 
-def release(step: Step) -> str | None:
-    """Hold a judged batch until its approvals are decided, then run what was allowed."""
-    if waiting := step.lane.open_approvals():
-        first = min(waiting, key=lambda call: call["approval"]["until"])
-        if step.now < first["approval"]["until"]:
-            return step.wait("approval", first["approval"]["until"])
-        step.add("approval_expired", call_id=first["id"], approval_id=first["approval"]["approval_id"])
-        return step.fall_back("on_timeout", f"the approval of {first['name']} expired")
-    for call in step.lane.calls_in("proposed", "allowed"):
-        if call.get("approval", {}).get("status") == "denied":
-            comment = call["approval"]["comment"]
-            message = f"an approver denied {call['name']}{f': {comment}' if comment else ''}"
-            step.result(call, "denied", {"error": message})
-            if "on_approval_denied" not in step.stage.continues:
-                step.add("edge_due", edge="on_approval_denied", message=message)
-    allowed = step.lane.calls_in("allowed")
-    return dispatch(step, allowed) if allowed else None
-
-
-def over_call_budget(step: Step) -> str | None:
+def over_call_budget(step: Step) -> Route | None:
     """A batch that does not fit the budget runs none of its calls, and troubles no approver."""
     limit = step.stage.budget_tool_calls
-    if limit is not None and step.spent("tool_calls") + len(step.lane.calls_in("allowed")) > limit:
+    if limit is not None and step.spent["tool_calls"] + len(step.lane.calls_in("allowed")) > limit:
         return step.fall_back("on_budget", f"stage {step.lane.key!r} may make {limit} tool calls")
     return None
 
 
-def dispatch(step: Step, calls: list[Json]) -> str:
-    step.add("dispatched", call_ids=[call["id"] for call in calls])
+def send_allowed(step: Step) -> Route | None:
+    allowed = step.lane.calls_in("allowed")
+    return _send(step, allowed) if allowed else None
+
+
+def _send(step: Step, calls: list[Call]) -> Route:
+    step.add({"type": "dispatched", "call_ids": [call["id"] for call in calls]})
     return f"tool:{calls[0]['name']}" if len(calls) == 1 else "tools"

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import Literal
 
 from stepward.definition.graph import HANDOFF_PREFIX
 from stepward.definition.manifest import Manifest
+from stepward.engine import approvals
 from stepward.engine.step import Step
 from stepward.errors import DefinitionError, InvalidValue
-from stepward.formats import Json
+from stepward.journal import calls as journal
+from stepward.journal.facts import Decided
 from stepward.rules import Call, Decision, Rule, RunInfo
 from stepward.shapes import Shape, Validated
 from stepward.values.frozen import freeze
@@ -22,7 +25,7 @@ class Judge:
     unknown_tokens: Callable[[str, list[str]], list[str]]
     _shapes: dict[tuple[str, str, str], Shape] = field(default_factory=dict)
 
-    def shape(self, manifest: Manifest, section: str, name: str) -> Shape:
+    def shape(self, manifest: Manifest, section: Literal["tools", "outputs"], name: str) -> Shape:
         key = (manifest.digest, section, name)
         if key not in self._shapes:
             self._shapes[key] = Shape(getattr(manifest, section)[name]["shape"])
@@ -36,39 +39,29 @@ class Judge:
 
     def batch(self, step: Step) -> None:
         """Judge every call that has neither run nor been denied. A rejection stops them all."""
-        calls = [
-            c for c in step.lane.calls_in("proposed", "allowed") if c.get("approval", {}).get("status") != "denied"
-        ]
+        calls = [c for c in step.lane.calls_in("proposed", "allowed") if not journal.approval_is(c, "denied")]
         for call in calls:
             if call["name"] not in step.stage.tools and call["name"] in step.manifest.project_tools:
                 message = f"stage {step.lane.stage!r} does not list the tool {call['name']!r}"
-                step.add("decision", call_id=call["id"], name=call["name"], decision="violation", reason=message)
+                _turn_down(step, call, "violation", message)
                 return _stop(step, "on_violation", message)
         valid = [(call, checked) for call in calls if (checked := self._check(step, call))]
         verdicts = [self._verdicts(step, call, valid) for call, _ in valid]
-        rejection = None
+        decided = [_decision(call, checked, each) for (call, checked), each in zip(valid, verdicts, strict=True)]
+        for fact in decided:
+            step.add(fact)
+        if rejection := next((fact for fact in decided if fact["decision"] == "reject"), None):
+            return _stop(step, "on_policy_rejected", rejection["reason"])
         for (call, checked), decisions in zip(valid, verdicts, strict=True):
-            kind = next((k for k in ("reject", "interrupt") if any(d.kind == k for d in decisions.values())), "allow")
-            decisive = {name: decision for name, decision in decisions.items() if decision.kind == kind != "allow"}
-            reason = "; ".join(dict.fromkeys(decision.reason for decision in decisive.values()))
-            details: Json = {"reason": reason, "rules": list(decisive)} if decisive else {}
-            details |= {"tokens": checked.tokens} if checked.tokens else {}
-            details |= {"args": checked.data, "digest": checked.digest, "amounts": checked.amounts}
-            step.add("decision", call_id=call["id"], name=call["name"], decision=kind, **details)
-            if kind == "reject" and rejection is None:
-                rejection = reason
-        if rejection is not None:
-            return _stop(step, "on_policy_rejected", rejection)
-        for (call, _), decisions in zip(valid, verdicts, strict=True):
-            request_approval(step, call, [d for d in decisions.values() if d.kind == "interrupt"])
+            approvals.request(step, call, checked.digest, [d for d in decisions.values() if d.kind == "interrupt"])
         return None
 
-    def _check(self, step: Step, call: Json) -> Validated | None:
+    def _check(self, step: Step, call: journal.Call) -> Validated | None:
         """Validate a call's arguments, or answer it at once: with an error, or as a handoff."""
         name, stage = call["name"], step.stage
         handoffs = {HANDOFF_PREFIX + target: target for target in stage.targets("handoff")}
         if name in handoffs and not step.lane.then:
-            step.add("edge_due", edge="handoff", target=handoffs[name])
+            step.add({"type": "edge_due", "edge": "handoff", "target": handoffs[name]})
             step.result(call, "ok", f"Transferred to {handoffs[name]}.", handoff=True)
             return None
         if name in handoffs:
@@ -80,11 +73,13 @@ class Judge:
                 return self.validate(step.manifest, step.run.root, name, call["args"])
             except InvalidValue as error:
                 problem = f"invalid arguments for {name}: {error}"
-        step.add("decision", call_id=call["id"], name=name, decision="invalid", reason=problem)
+        _turn_down(step, call, "invalid", problem)
         step.result(call, "error", {"error": problem})
         return None
 
-    def _verdicts(self, step: Step, call: Json, valid: list[tuple[Json, Validated]]) -> dict[str, Decision]:
+    def _verdicts(
+        self, step: Step, call: journal.Call, valid: list[tuple[journal.Call, Validated]]
+    ) -> dict[str, Decision]:
         tool, run = step.graph.tool(call["name"]), step.run
         decisions: dict[str, Decision] = {}
         for rule in self.rules:
@@ -117,46 +112,23 @@ def _ask(rule: Rule, call: Call, info: RunInfo) -> Decision:
     return Decision.reject(f"rule {rule.name} returned {type(decision).__name__}, not a Decision or None")
 
 
+def _decision(call: journal.Call, checked: Validated, decisions: dict[str, Decision]) -> Decided:
+    kinds = {decision.kind for decision in decisions.values()}
+    fact = Decided(type="decision", call_id=call["id"], name=call["name"], decision="allow")
+    fact["decision"] = "reject" if "reject" in kinds else "interrupt" if "interrupt" in kinds else "allow"
+    if decisive := {name: each for name, each in decisions.items() if each.kind == fact["decision"] != "allow"}:
+        fact["reason"] = "; ".join(dict.fromkeys(decision.reason for decision in decisive.values()))
+        fact["rules"] = list(decisive)
+    if checked.tokens:
+        fact["tokens"] = checked.tokens
+    return {**fact, "args": checked.data, "digest": checked.digest, "amounts": checked.amounts}
+
+
+def _turn_down(step: Step, call: journal.Call, verdict: Literal["invalid", "violation"], reason: str) -> None:
+    step.add({"type": "decision", "call_id": call["id"], "name": call["name"], "decision": verdict, "reason": reason})
+
+
 def _stop(step: Step, fallback: str, message: str) -> None:
     step.deny_the_rest(message)
     if fallback not in step.stage.continues:
-        step.add("edge_due", edge=fallback, message=message)
-
-
-def request_approval(step: Step, call: Json, interrupts: list[Decision]) -> None:
-    """Open an approval, unless the call needs none or has one that covers these arguments and these rules."""
-    terms: list[Json] = [
-        {
-            "needs": [{"approvers": decision.approvers, "group": decision.group}],
-            "reason": decision.reason,
-            "editable": list(decision.editable),
-            "self_approval": decision.self_approval,
-            "timeout": decision.timeout,
-        }
-        for decision in interrupts
-    ]
-    old = call.get("approval")
-    stands = bool(old and old["status"] != "edited" and old["digest"] == call["digest"])
-    if old and stands and all(need in old["needs"] for each in terms for need in each["needs"]):
-        return
-    terms += [earlier for earlier in (old, call.get("floor")) if earlier]  # an edit never lowers the bar
-    if not terms:
-        return
-    needs = {(need["approvers"], need["group"]): need for each in terms for need in each["needs"]}
-    self_approval = all(each["self_approval"] for each in terms)
-    timeout = min(each["timeout"] for each in terms)
-    votes = old["votes"] if old and stands else [call["editor"]] if "editor" in call else []
-    if old and old["self_approval"] and not self_approval:
-        votes = [vote for vote in votes if vote["by"] not in (step.run.principal, step.run.via)]
-    approval = {
-        "approval_id": f"{step.run.run_id}-{step.draft.seq}-{call['n']}",
-        "digest": call["digest"],
-        "reason": "; ".join(dict.fromkeys(part for each in terms for part in each["reason"].split("; "))),
-        "needs": list(needs.values()),
-        "editable": [name for name in terms[0]["editable"] if all(name in each["editable"] for each in terms)],
-        "self_approval": self_approval,
-        "timeout": timeout,
-        "until": step.now + timeout,
-        "votes": votes,
-    }
-    step.add("approval_requested", call_id=call["id"], name=call["name"], args=call["validated"], approval=approval)
+        step.add({"type": "edge_due", "edge": fallback, "message": message})

@@ -3,10 +3,11 @@
 import re
 
 from stepward.definition.graph import HANDOFF_PREFIX
-from stepward.engine.step import Step, state_field
+from stepward.engine.gates import state_field
+from stepward.engine.step import Step
 from stepward.formats import Json, dumps
+from stepward.journal import memory
 from stepward.journal.history import window
-from stepward.kinds.runbook import nodes
 from stepward.models.protocol import Message, ModelRequest, ToolCall, ToolResult, ToolSchema
 
 STATE_FIELD = re.compile(r"\{state\.([A-Za-z_][\w.]*)\}")
@@ -17,12 +18,12 @@ def build_request(step: Step) -> tuple[ModelRequest, int]:
     """The request, and how many messages of the conversation its window leaves out."""
     lane, run = step.lane, step.run
     tools: tuple[ToolSchema, ...]
-    if lane.pending:
-        system, schema, tools = lane.pending.get("system", ""), lane.pending.get("schema"), ()
-        messages, trimmed = [Message("user", lane.pending["prompt"])], 0
+    if (request := lane.pending) and request["kind"] == "generate":
+        system, schema, tools = request.get("system", ""), request.get("schema"), ()
+        messages, trimmed = [Message("user", request["prompt"])], 0
     else:
-        system = fill(step.manifest.instructions.get(lane.key, nodes.instructions(step.stage)), run.state)
-        schema, tools = step.manifest.outputs.get(lane.key, {}).get("schema"), _tools(step)
+        system, output = fill(step.kind.instructions(step), run.state), step.manifest.outputs.get(lane.key)
+        schema, tools = output["schema"] if output else None, _tools(step)
         history = list(lane.history)
         if not history or history[-1]["role"] == "assistant":  # the stage before had the last word
             history.append({"role": "user", "text": "Go on, as your instructions say.", "note": bool(history)})
@@ -35,9 +36,8 @@ def build_request(step: Step) -> tuple[ModelRequest, int]:
             f"{system}\n\nGive your answer as JSON, and nothing else, that fits this schema: {dumps(schema)}".strip()
         )
     turn = sum(spent["responses"] for spent in run.spent.values())
-    return ModelRequest(
-        system, tuple(messages), tools, schema, run.run_id, lane.key, turn, step.spent("responses")
-    ), trimmed
+    stage_turn = step.spent["responses"]
+    return ModelRequest(system, tuple(messages), tools, schema, run.run_id, lane.key, turn, stage_turn), trimmed
 
 
 def fill(template: str, state: Json) -> str:
@@ -59,12 +59,10 @@ def _tools(step: Step) -> tuple[ToolSchema, ...]:
     for target in step.stage.targets("handoff"):
         description = f"Hand the conversation over to {target}. {step.graph.stage(target).description}".strip()
         tools.append(ToolSchema(HANDOFF_PREFIX + target, description, _NO_PARAMETERS))
-    for target, description in nodes.exit_descriptions(step.stage).items():
-        tools.append(ToolSchema(HANDOFF_PREFIX + target, description, nodes.EXIT_PARAMETERS))
-    return tuple(tools)
+    return (*tools, *step.kind.exits(step))
 
 
-def _message(message: Json) -> Message:
+def _message(message: memory.Message) -> Message:
     calls = tuple(ToolCall(call["name"], call["args"], call["id"]) for call in message.get("calls", ()))
     results = tuple(ToolResult(**result) for result in message.get("results", ()))
     return Message(message["role"], message.get("text", ""), calls, results, message.get("extra"))

@@ -9,17 +9,18 @@ from stepward.api.resolver import Resolver
 from stepward.api.routes import add_family_routes, add_reading_routes, add_steering_routes
 from stepward.api.steering import Steering
 from stepward.formats import Json, dumps
-from stepward.handlers.base import entry_point
-from stepward.handlers.runs import RunHandler
+from stepward.handlers.base import Handler, entry_point
 from stepward.storage.aws import Aws
+from stepward.storage.runs import Runs
 
 _EVENTS = Caller("events.amazonaws.com", frozenset({"start", "context"}))
 
 
-class ApiHandler(RunHandler):
+class ApiHandler(Handler):
     def __init__(self, aws: Aws) -> None:
         super().__init__(aws)
-        self._steering = Steering(self, Reader(self))
+        runs = Runs(aws)
+        self._steering = Steering(aws, runs, Reader(aws, runs))
         self._app = Resolver(aws.settings)
         for add_routes in (add_reading_routes, add_steering_routes, add_family_routes, add_callback_routes):
             add_routes(self._app, self._steering)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from stepward import trace
 from stepward.errors import StepInterrupted, Transient
 from stepward.formats import Json
-from stepward.serving import serving
 from stepward.settings import Settings
 from stepward.storage.aws import Aws
+from stepward.tools import serving
 
 T = TypeVar("T")
 

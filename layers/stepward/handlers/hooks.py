@@ -1,22 +1,22 @@
 """The hooks Lambda: tells the user's hooks, and the SNS topic, what one record announced; archives an ended run."""
 
-import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from stepward import ledger, trace
 from stepward.definition.graph import DAY
-from stepward.engine.view import approval_view
 from stepward.errors import StepInterrupted
 from stepward.formats import Json, dumps
 from stepward.handlers.base import Handler, declared, entry_point
 from stepward.hooks import Hook, HookEvent
+from stepward.journal.calls import Approval
 from stepward.journal.state import PAUSES, Run
 from stepward.storage.archive import archive
 from stepward.storage.aws import Aws
 from stepward.storage.index import Index
 from stepward.storage.journal import Journal
+from stepward.tools import awaited
 from stepward.values.frozen import freeze
+from stepward.views.run import approval_view
 
 
 class HooksHandler(Handler):
@@ -30,7 +30,7 @@ class HooksHandler(Handler):
     def handle(self, event: Json) -> None:
         run_id, seq = event["cursor"]["run_id"], event["cursor"]["notify"]["seq"]
         run = self._journal.load(run_id)
-        ended = bool(run.ending and run.ending["seq"] == seq)
+        ended = bool(run.ending and run.ended_at == seq)
         if ended:
             archive(self.aws, self._journal, run)
         (record,) = self._journal.pick(run_id, [seq])
@@ -42,21 +42,26 @@ class HooksHandler(Handler):
         if ended:  # until now the sweeper would deliver the ending again
             self._index.put_archived(run)
 
-    def _announced(self, run: Run, record: Json) -> Iterator[Json]:
+    def _announced(self, run: Run, record: ledger.Record) -> Iterator[Json]:
         still_open = {call["approval"]["approval_id"]: call for _, call in run.open_approvals()}
         for fact in ledger.facts_of(record):
             if fact["type"] == "approval_requested" and (call := still_open.get(fact["approval"]["approval_id"])):
                 yield {"name": "approval_requested", "call": call}
-            elif fact["type"] in ("said", "answered"):
+            elif fact["type"] == "said" or fact["type"] == "answered":
                 yield {"name": "message", "message": fact["text"]}
             elif fact["type"] == "waiting" and fact["reason"] in PAUSES:
                 yield {"name": "paused", "paused_for": fact["reason"]}
             elif fact["type"] == "ended":
-                yield {"name": "ended", **{name: freeze(fact[name]) for name in ("status", "result", "error")}}
+                yield {
+                    "name": "ended",
+                    "status": fact["status"],
+                    "result": freeze(fact["result"]),
+                    "error": freeze(fact["error"]),
+                }
             else:
                 yield {"name": ""}  # keeps each event's number the same on every delivery
 
-    def _deliver(self, run: Run, record: Json, number: int, fields: Json) -> int:
+    def _deliver(self, run: Run, record: ledger.Record, number: int, fields: Json) -> int:
         """Returns how many hooks failed. One that fails neither keeps the event from the others, nor repeats it."""
         hooks = [hook for hook in self._hooks if fields["name"] in hook.events]
         if not hooks:
@@ -68,21 +73,21 @@ class HooksHandler(Handler):
             }
         about = {"run_id": run.run_id, "workflow": run.workflow, "stage": record["stage"], "principal": run.principal}
         event = HookEvent(event_id=f"{run.run_id}-{record['seq']}-{number}", **about, **fields)
-        heard, failures = self._index.hearers(event.event_id) if len(hooks) > 1 else set(), 0
+        heard, failures = self._index.delivered_to(event.event_id) if len(hooks) > 1 else set(), 0
         for position, hook in enumerate(hooks):
             name = f"{position} {hook.function.__name__}"
             try:
                 if name not in heard:
-                    _finish(hook(event))
+                    awaited(hook(event))
                 heard.add(name)
             except (Exception, SystemExit) as error:
                 trace.log_exception(self.service, "hook_failed", run.run_id, error)
                 failures += 1
         if failures and heard:
-            self._index.put_hearers(event.event_id, heard)
+            self._index.put_delivered(event.event_id, heard)
         return failures
 
-    def _callback_url(self, run: Run, approval: Json) -> str | None:
+    def _callback_url(self, run: Run, approval: Approval) -> str | None:
         """Whoever holds a link decides, so there is none where it matters who does."""
         if not self.aws.settings.callbacks or approval["needs"] != [{"approvers": 1, "group": None}]:
             return None
@@ -92,13 +97,6 @@ class HooksHandler(Handler):
         message = {"run_id": event.run_id, "approval": event.approval, "callback_url": event.callback_url}
         subject = f"Approval needed: {event.approval.name}"
         self.aws.client("sns").publish(TopicArn=self.aws.settings.topic_arn, Subject=subject, Message=dumps(message))
-
-
-def _finish(returned: Any) -> None:
-    if inspect.iscoroutine(returned):
-        import asyncio
-
-        asyncio.run(returned)
 
 
 handler = entry_point(HooksHandler)

@@ -9,22 +9,25 @@ from stepward.engine.prompt import build_request
 from stepward.engine.step import Step
 from stepward.errors import InvalidValue, ModelError, ModelUnavailable
 from stepward.formats import Json
-from stepward.handlers.base import entry_point, names_in
-from stepward.handlers.runs import RunHandler
+from stepward.handlers.base import Handler, entry_point, names_in
+from stepward.journal.calls import ProposedCall
+from stepward.journal.facts import Fault, ModelResponded, WorkerFact
 from stepward.models.protocol import Model, ModelRequest, ModelResponse, models_in
 from stepward.storage.aws import Aws
+from stepward.storage.runs import Runs
 from stepward.values.plain import plain
 
 
-class ModelHandler(RunHandler):
+class ModelHandler(Handler):
     def __init__(self, aws: Aws, models: Mapping[str, Model] | None = None) -> None:
         super().__init__(aws)
+        self._runs = Runs(aws)
         self._models = models_in(names_in("functions.model")) if models is None else models
 
     def handle(self, event: Json) -> None:
-        self.propose(event["cursor"], "model", self._complete)
+        self._runs.propose(event["cursor"], "model", self._complete)
 
-    def _complete(self, step: Step) -> Json:
+    def _complete(self, step: Step) -> WorkerFact:
         name, run = step.stage.model, step.run
         if name not in self._models:
             return _fault(f"functions/model.py has no model named {name!r}")
@@ -32,12 +35,7 @@ class ModelHandler(RunHandler):
         started = time.perf_counter()
         try:
             response, cached = self._respond(step, request)
-            fact = {
-                **_response_fact(step, response),
-                **({"cached": True} if cached else {}),
-                "model": name,
-                "ms": round((time.perf_counter() - started) * 1000),
-            }
+            fact = _response_fact(step, response, round((time.perf_counter() - started) * 1000))
         except ModelUnavailable:
             trace.measure(self.service, run.workflow, [("ModelThrottles", 1)], run.run_id)
             raise
@@ -46,7 +44,11 @@ class ModelHandler(RunHandler):
         except Exception as error:
             trace.log_exception(self.service, "model_failed", run.run_id, error)
             return _fault(f"the model {name!r} raised {type(error).__name__}: the model Lambda's log says where")
-        return fact | ({"trimmed": trimmed} if trimmed else {})
+        if cached:
+            fact["cached"] = True
+        if trimmed:
+            fact["trimmed"] = trimmed
+        return fact
 
     def _respond(self, step: Step, request: ModelRequest) -> tuple[ModelResponse, bool]:
         """The response, and whether it came from the cache. Policy judges it either way."""
@@ -64,17 +66,24 @@ class ModelHandler(RunHandler):
         return response, False
 
 
-def _fault(message: str) -> Json:
+def _fault(message: str) -> Fault:
     return {"type": "fault", "code": "error", "message": message}
 
 
-def _response_fact(step: Step, response: ModelResponse) -> Json:
+def _response_fact(step: Step, response: ModelResponse, ms: int) -> ModelResponded:
     offered = () if step.lane.pending else response.calls[: limits.CALLS_IN_BATCH + 1]  # one more, for policy to refuse
-    calls = [{"name": str(call.name), "args": _storable(call.args)} for call in offered]
-    usage = {"input": int(response.usage.input), "output": int(response.usage.output)}
-    fact = {"type": "model_response", "text": str(response.text or ""), "calls": calls, "usage": usage}
-    fact["stop"] = response.stop if response.stop in ("end", "cut") else "malformed"
-    return fact | ({} if response.extra is None else {"extra": plain(response.extra)})
+    fact = ModelResponded(
+        type="model_response",
+        text=str(response.text or ""),
+        calls=[ProposedCall(name=str(call.name), args=_storable(call.args)) for call in offered],
+        usage={"input": int(response.usage.input), "output": int(response.usage.output)},
+        stop=response.stop if response.stop in ("end", "cut") else "malformed",
+        model=step.stage.model,
+        ms=ms,
+    )
+    if response.extra is not None:
+        fact["extra"] = plain(response.extra)
+    return fact
 
 
 def _storable(args: Any) -> Any:

@@ -5,75 +5,73 @@ from typing import Any
 
 from stepward.engine import advance
 from stepward.engine.judge import Judge
-from stepward.engine.step import Step
+from stepward.engine.work import fail
 from stepward.errors import InvalidValue
 from stepward.formats import Json
-from stepward.handlers.base import declared, entry_point
-from stepward.handlers.runs import RunHandler
+from stepward.handlers.base import Handler, declared, entry_point
+from stepward.journal.calls import Call
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.rules import Rule
 from stepward.storage.aws import Aws
 from stepward.storage.cache import Recent
+from stepward.storage.cursor import Cursor
+from stepward.storage.grants import Ticket
+from stepward.storage.runs import Runs
 
 
-class PolicyHandler(RunHandler):
+class PolicyHandler(Handler):
     def __init__(self, aws: Aws) -> None:
         super().__init__(aws)
-        self._rules = declared("functions.policy", Rule)
-        self._judge = Judge(self._rules, self._unknown_tokens)
+        self._runs = Runs(aws)
+        self._judge = Judge(declared("functions.policy", Rule), self._unknown_tokens)
         self._keys: Recent[str, bytes] = Recent(256)
 
     def handle(self, event: Json) -> Any:
         if event["op"] == "validate":
             return self._validate(event)
-        cursor = {**event["cursor"], "branch": event.get("branch", "")}
+        cursor: Cursor = event["cursor"] | {"branch": event.get("branch", "")}
         if event["op"] == "crashed":
             return self._crashed(cursor)
-        run = self.journal.transact(
+        run = self._runs.journal.transact(
             cursor["run_id"], lambda draft: self._decide(draft, event, cursor), kind="policy", branch=cursor["branch"]
         )
         return self._answer(run, cursor)
 
-    def _decide(self, draft: Draft, event: Json, cursor: Json) -> Run:
+    def _decide(self, draft: Draft, event: Json, cursor: Cursor) -> Run:
         run = draft.run
         lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
         if lane is None:  # this step is recorded already, or the run has gone on without it
             return run
         if event["op"] == "step":
-            if event["stage"] != lane.stage and not run.closing:
-                draft.add(
-                    "closing", status="failed", code="error", message="the state machine has left the journal's path"
-                )
+            if event["stage"] != lane.stage:
+                fail(draft, "error", "the state machine has left the journal's path")
             error = cursor.get("error", {}).get("Error", "")
-            advance.decide(self.step(draft, lane.branch), self._judge, self.observe(run, lane), error)
+            advance.decide(self._runs.step(draft, lane.branch), self._judge, self._runs.observe(run, lane), error)
         else:
-            manifest = self.manifests.deployed[event["workflow"]]
+            manifest = self._runs.manifests.deployed[event["workflow"]]
             if manifest.digest != run.manifest:
-                self.manifests.publish(manifest)
-            advance.begin(Step(draft, manifest), event["versions"], resuming=event["op"] == "resume")
+                self._runs.manifests.publish(manifest)
+            advance.begin(
+                self._runs.step(draft, manifest=manifest), event["versions"], resuming=event["op"] == "resume"
+            )
         return run
 
-    def _crashed(self, cursor: Json) -> Json:
-        def decide(draft: Draft) -> None:
-            if draft.run.epoch == cursor["epoch"] and not (draft.run.ending or draft.run.closing):
-                draft.add(
-                    "closing", status="failed", code="error", message="the policy Lambda kept failing: see its logs"
-                )
+    def _crashed(self, cursor: Cursor) -> Cursor:
+        self._runs.abandon(
+            cursor["run_id"], cursor["epoch"], "error", "the policy Lambda kept failing: see its logs", "policy"
+        )
+        return self._answer(self._runs.journal.load(cursor["run_id"]), {**cursor, "step": -2})
 
-        self.journal.transact(cursor["run_id"], decide, kind="policy")
-        self.finish_closing(cursor["run_id"], "policy")
-        return self._answer(self.journal.load(cursor["run_id"]), {**cursor, "step": -2})
-
-    def _answer(self, run: Run, cursor: Json) -> Json:
+    def _answer(self, run: Run, cursor: Cursor) -> Cursor:
         """The next cursor. It is read from the journal, so a repeated step gets the same one."""
-        answer = {key: cursor[key] for key in ("run_id", "epoch", "branch", "step")}
+        answer = Cursor(run_id=run.run_id, epoch=cursor["epoch"], branch=cursor["branch"], step=cursor["step"])
         answer |= {"route": "stop", "notify": {}, "head": f"{run.run_id} {run.head}", "ledger_head": run.head}
         lane = run.lanes.get(cursor["branch"])
         if lane is None or run.epoch != cursor["epoch"]:
             return answer
         if run.ending:
-            return answer if lane.branch else answer | {"route": run.status, "notify": {"seq": run.ending["seq"]}}
+            return answer if lane.branch else answer | {"route": run.status, "notify": {"seq": run.ended_at}}
         if lane.route is None or lane.previous_step != cursor["step"]:
             return answer
         route = lane.route
@@ -92,27 +90,29 @@ class PolicyHandler(RunHandler):
                 self._grant(run, call)
         return answer
 
-    def _grant(self, run: Run, call: Json) -> None:
-        manifest = self.manifests.get(run.manifest)
-        ticket = {"args": call["args"], "digest": call["digest"], "root": run.root, "detectors": manifest.detectors}
+    def _grant(self, run: Run, call: Call) -> None:
+        manifest = self._runs.manifest(run)
+        ticket = Ticket(args=call["args"], digest=call["digest"], root=run.root, detectors=manifest.detectors)
         if manifest.tools[call["name"]]["takes_context"]:
             ticket |= {"principal": run.principal, "state": run.state}
         if call["tokens"]:
-            ciphertexts = self.vault.ciphertexts(run.root)
+            ciphertexts = self._runs.vault.ciphertexts(run.root)
             ticket["ciphertexts"] = {token: ciphertexts[token] for token in call["tokens"]}
         if run.root not in self._keys:
-            self._keys[run.root] = self.vault.wrapped_key(run.root)
+            self._keys[run.root] = self._runs.vault.wrapped_key(run.root)
         effect = manifest.graph.tool(call["name"]).effect
-        self.grants.open(call["name"], run.run_id, call["id"], effect, ticket, self._keys[run.root])
+        self._runs.grants.open(call["name"], run.run_id, call["id"], effect, ticket, self._keys[run.root])
 
     def _unknown_tokens(self, root: str, tokens: list[str]) -> list[str]:
-        ciphertexts = self.vault.ciphertexts(root)
+        ciphertexts = self._runs.vault.ciphertexts(root)
         return [token for token in tokens if token not in ciphertexts]
 
     def _validate(self, event: Json) -> Json:
         """For the API, which answers an approver's invalid edit before storing it."""
         try:
-            self._judge.validate(self.manifests.get(event["manifest"]), event["root"], event["tool"], event["args"])
+            self._judge.validate(
+                self._runs.manifests.get(event["manifest"]), event["root"], event["tool"], event["args"]
+            )
         except InvalidValue as error:
             return {"problem": str(error)}
         return {}

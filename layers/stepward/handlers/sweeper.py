@@ -5,15 +5,14 @@ from collections import Counter
 
 from stepward import trace
 from stepward.formats import Json
-from stepward.handlers.base import entry_point
-from stepward.handlers.runs import RunHandler
-from stepward.journal.fold import Draft
+from stepward.handlers.base import Handler, entry_point
 from stepward.journal.state import Run
 from stepward.limits import LAMBDA_TIMEOUTS
 from stepward.storage.aws import Aws
-from stepward.storage.index import Index, summary
+from stepward.storage.index import Index, Row, summary
 from stepward.storage.machine import Machine
 from stepward.storage.retention import purge_expired
+from stepward.storage.runs import Runs
 
 #: Seconds after which a row's writer is surely finished, or dead.
 GRACE = 120
@@ -21,10 +20,10 @@ GRACE = 120
 START_DEADLINE = 3600
 
 
-class SweeperHandler(RunHandler):
+class SweeperHandler(Handler):
     def __init__(self, aws: Aws) -> None:
         super().__init__(aws)
-        self._index, self._machine = Index(aws), Machine(aws)
+        self._runs, self._index, self._machine = Runs(aws), Index(aws), Machine(aws)
 
     def handle(self, event: Json) -> None:
         stop_at = time.monotonic() + LAMBDA_TIMEOUTS["sweeper"] * 0.8
@@ -35,7 +34,7 @@ class SweeperHandler(RunHandler):
         for attention in ("approval", "open"):
             self._sweep(attention, time.monotonic() + (stop_at - time.monotonic()) / 2)
         if self.aws.settings.retention_days:
-            purge_expired(self.aws, self.journal, stop_at)
+            purge_expired(self.aws, self._runs.journal, stop_at)
 
     def _sweep(self, attention: str, stop_at: float) -> None:
         """Where one sweep runs out of time, the next goes on."""
@@ -53,21 +52,23 @@ class SweeperHandler(RunHandler):
         if before:
             self._index.table.delete(bookmark)
 
-    def _mend(self, row: Json) -> None:
-        run, stale = self.journal.load(row["run_id"]), self.aws.now() - GRACE
+    def _mend(self, row: Row) -> None:
+        run, stale = self._runs.journal.load(row["run_id"]), self.aws.now() - GRACE
         if not run.exists:  # the row was written, and the first record never was
             self._index.table.delete({"pk": row["pk"]}, "updated < :stale", {"stale": stale})
             return
         if not run.ending:
             self._revive(run)
-            run = self.journal.load(run.run_id)
-        if (truth := summary(run)) and (row["seq"] > run.seq or any(row.get(name) != truth[name] for name in truth)):
+            run = self._runs.journal.load(run.run_id)
+        if (truth := summary(run)) and (
+            row["seq"] > run.seq or any(row.get(name) != value for name, value in truth.items())
+        ):
             self._index.put_run(truth, run.seq, stale_before=stale)
         if run.ending:
             self._machine.wake_if_due(run)
             self.aws.invoke(
                 self.aws.settings.hooks_function,
-                {"cursor": {"run_id": run.run_id, "notify": {"seq": run.ending["seq"]}}},
+                {"cursor": {"run_id": run.run_id, "notify": {"seq": run.ended_at}}},
             )
 
     def _revive(self, run: Run) -> None:
@@ -79,13 +80,7 @@ class SweeperHandler(RunHandler):
             self._machine.start(run)
             return
         message = f"the execution {'ended as ' + status if status else 'never started'} without closing the run"
-
-        def decide(draft: Draft) -> None:
-            if draft.run.epoch == epoch and not (draft.run.ending or draft.run.closing):
-                draft.add("closing", status="failed", code="execution_lost", message=message)
-
-        self.journal.transact(run.run_id, decide, kind="sweeper")
-        self.finish_closing(run.run_id, "sweeper")
+        self._runs.abandon(run.run_id, epoch, "execution_lost", message, "sweeper")
 
 
 handler = entry_point(SweeperHandler)

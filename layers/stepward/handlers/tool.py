@@ -8,8 +8,9 @@ from stepward import limits, trace
 from stepward.errors import InvalidValue, ToolError, ToolInterrupted
 from stepward.formats import Json, dumps
 from stepward.handlers.base import Handler, entry_point
+from stepward.journal.calls import Finish, Finished
 from stepward.storage.aws import Aws
-from stepward.storage.grants import Grants
+from stepward.storage.grants import Grant, Grants
 from stepward.storage.vault import unwrap
 from stepward.tools import Tool, ToolContext, idempotency_key
 from stepward.values.frozen import freeze
@@ -39,13 +40,15 @@ class ToolHandler(Handler):
         started = time.perf_counter()
         status, data = self._run(grant, run_id, sealer)
         seal = sealer.seal_result if status == "ok" else sealer.seal
-        outcome = {"status": status, "ms": round((time.perf_counter() - started) * 1000), "data": seal(data)}
-        self._grants.finish(grant, outcome | ({"ciphertexts": sealer.fresh} if sealer.fresh else {}))
+        outcome = Finished(status=status, ms=round((time.perf_counter() - started) * 1000), data=seal(data))
+        if sealer.fresh:
+            outcome["ciphertexts"] = sealer.fresh
+        self._grants.finish(grant, outcome)
 
-    def _run(self, grant: Json, run_id: str, sealer: Sealer) -> tuple[str, object]:
+    def _run(self, grant: Grant, run_id: str, sealer: Sealer) -> tuple[Finish, object]:
         ticket, effect = grant["ticket"], self._tool.info.effect
         # An earlier attempt may have had its effect, so this one can no longer say that nothing happened.
-        did_not_happen = "error" if grant["attempts"] == 1 or effect == "read" else "unknown"
+        did_not_happen: Finish = "error" if grant["attempts"] == 1 or effect == "read" else "unknown"
         try:
             prepared = self._tool.prepare(ticket["args"], sealer.open)
         except InvalidValue as error:
@@ -63,7 +66,7 @@ class ToolHandler(Handler):
         except (Exception, SystemExit) as error:
             trace.log_exception(self.service, "tool_failed", run_id, error)
             if effect != "once" and grant["attempts"] < limits.TOOL_ATTEMPTS:
-                self._grants.release(grant)
+                self._grants.reopen(grant)
                 raise ToolInterrupted from None
             return "error" if effect == "read" else "unknown", {"error": f"{type(error).__name__}: {error}"}
 

@@ -1,12 +1,14 @@
 """The fold: from records, through their facts, to a run's state."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from stepward import ledger
-from stepward.engine.facts import REDUCERS
 from stepward.errors import FormatError
-from stepward.formats import Json, dumps
+from stepward.formats import dumps
+from stepward.journal.facts import Fact
+from stepward.journal.reducers import REDUCERS
 from stepward.journal.state import Lane, Run
 from stepward.limits import WINDOW
 
@@ -20,7 +22,7 @@ SHOWN = {
 }
 
 
-def apply(run: Run, fact: Json) -> None:
+def apply(run: Run, fact: Fact) -> None:
     """Fold in one fact of the record numbered `run.seq`."""
     reducer = REDUCERS.get(fact["type"])
     if reducer is None:
@@ -32,7 +34,7 @@ def apply(run: Run, fact: Json) -> None:
         run.shown[array] = [*run.shown[array][1 - WINDOW :], run.seq]
 
 
-def fold(run: Run, record: Json) -> None:
+def fold(run: Run, record: Mapping[str, Any]) -> None:
     """Verify the next record, and fold it in."""
     ledger.check_link(record, run.run_id, run.seq + 1, run.head)
     run.seq, run.head = record["seq"], record["hash"]
@@ -48,11 +50,10 @@ class Draft:
         self.now = round(now, 3)
         self.seq = run.seq + 1
         self.texts: list[str] = []
-        self.facts: list[Json] = []
+        self.facts: list[Fact] = []
 
-    def add(self, kind: str, /, *, branch: str = "", **fields: Any) -> None:
-        fact = {"type": kind, **({"branch": branch} if branch else {}), **fields}
-        self.texts.append(dumps(fact))
-        self.facts.append(fact)
+    def add(self, fact: Fact, branch: str = "") -> None:
+        self.texts.append(dumps({"type": fact["type"], "branch": branch, **fact} if branch else fact))
+        self.facts.append(json.loads(self.texts[-1]))
         self.run.seq = self.seq
-        apply(self.run, json.loads(self.texts[-1]))  # the fold gets exactly what a later reader will
+        apply(self.run, json.loads(self.texts[-1]))  # the fold gets its own copy of what a later reader will

@@ -1,16 +1,17 @@
-"""The conversation window. A message is {"role", "text"} plus `calls`, `results`, `extra` or `note`."""
+"""The conversation window."""
 
 from typing import Any
 
-from stepward.formats import Json, dumps
+from stepward.formats import dumps
+from stepward.journal.memory import Message
 from stepward.limits import EXCERPT_CHARS
 
 
-def _is_question(message: Json) -> bool:
+def _is_question(message: Message) -> bool:
     return message["role"] == "user" and not message.get("note")
 
 
-def window(history: list[Json], size: int | None) -> list[Json]:
+def window(history: list[Message], size: int | None) -> list[Message]:
     """The latest `size` messages, starting with the user's and never parting a call from its result.
 
     The question and the latest exchange are always kept, so a window can be three messages where fewer were asked for.

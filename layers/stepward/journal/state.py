@@ -2,16 +2,50 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self, TypedDict, get_args
 
 from stepward.formats import Json
+from stepward.journal import facts
+from stepward.journal.calls import Amounts, Call, Phase, Subject, approval_is
+from stepward.journal.facts import Ending, Pause, WaitReason
+from stepward.journal.memory import Memo, Message, Note, Round
+from stepward.journal.proposals import Proposal, Request
 from stepward.ledger import GENESIS
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 1
+SHAPE = 2
 
-#: The waits that people see, most pressing first. A run that sleeps, or waits for a tool's claim, is still running.
-PAUSES = ("outcome_unknown", "approval", "reply", "breakpoint", "request", "worker")
+PAUSES: tuple[Pause, ...] = get_args(Pause)
+RunStatus = Literal["running", "paused", Ending]
+
+
+class Wait(TypedDict):
+    reason: WaitReason
+    until: float
+
+
+class EarlierState(TypedDict):
+    """The state that a body's first `requests` were made from."""
+
+    requests: int
+    state: Json
+
+
+class Frame(TypedDict):
+    stage: str
+    turns: int
+    memo: Memo
+
+
+class Spent(TypedDict):
+    tokens: int
+    tool_calls: int
+    responses: int
+
+
+class Ran(TypedDict):
+    count: int
+    totals: Amounts
 
 
 @dataclass
@@ -23,51 +57,69 @@ class Lane:
     #: The `seq` of the policy record that last routed this lane, and of the one before. They fence late Lambdas.
     step: int = 0
     previous_step: int = -1
-    route: Json | None = None
+    route: facts.Routed | None = None
     entered: bool = False
-    #: An operator has let this visit past its breakpoint.
-    released: bool = False
+    past_breakpoint: bool = False
     turns: int = 0
     #: Replies in a row that could not be used.
     strikes: int = 0
     #: What a model or a body has proposed, and policy has yet to judge.
-    proposal: Json | None = None
-    #: The batch. A call's `state` goes proposed -> allowed -> dispatched -> (unknown ->) done.
-    calls: list[Json] = field(default_factory=list)
-    #: The accepted request that is being carried out: calls, generate, ask, sleep or settle.
-    pending: Json | None = None
+    proposal: Proposal | None = None
+    #: The batch.
+    calls: list[Call] = field(default_factory=list)
+    #: The accepted request that is being carried out.
+    pending: Request | None = None
+    sign_off: Subject | None = None
     #: The edge to take once the batch is done.
-    then: Json | None = None
-    wait: Json | None = None
+    then: facts.EdgeDue | None = None
+    wait: Wait | None = None
     #: The conversation as models see it, already cut to the longest window that any stage uses.
-    history: list[Json] = field(default_factory=list)
+    history: list[Message] = field(default_factory=list)
     forgotten: int = 0
     #: For replay: the user's message when the body began, its finished requests, and what it said or read.
     message: str = ""
-    rounds: list[Json] = field(default_factory=list)
-    notes: list[Json] = field(default_factory=list)
-    #: For each edit by an operator: how many requests the body had made, and the state until then.
-    earlier_states: list[list[Any]] = field(default_factory=list)
-    #: The working memory of a collecting stage or a runbook node, for this visit.
-    memo: Json = field(default_factory=dict)
-    #: An agent's latest answer, or the result of a collecting stage's latest request.
+    rounds: list[Round] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    #: One for each edit by an operator.
+    earlier_states: list[EarlierState] = field(default_factory=list)
+    memo: Memo = field(default_factory=lambda: Memo())
+    #: The result of the latest request that no body made.
     answer: Any = None
-    #: How a branch finished: {"value"} or {"fallback", "message"}.
-    outcome: Json | None = None
+    #: How a branch finished.
+    outcome: facts.BranchOutcome | None = None
 
     @property
     def key(self) -> str:
         return f"{self.stage}.{self.branch}" if self.branch else self.stage
 
-    def call(self, call_id: str) -> Json:
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome is not None and "fallback" in self.outcome
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether policy has a proposal, a batch or an edge to deal with."""
+        return bool(self.proposal or self.calls or self.then)
+
+    def awaits(self, kind: Literal["calls", "generate", "ask", "sleep", "settle", "manual"]) -> bool:
+        return self.pending is not None and self.pending["kind"] == kind
+
+    def waits_for(self, *reasons: WaitReason) -> bool:
+        return self.wait is not None and self.wait["reason"] in reasons
+
+    def call(self, call_id: str) -> Call:
         return next(call for call in self.calls if call["id"] == call_id)
 
-    def calls_in(self, *states: str) -> list[Json]:
-        return [call for call in self.calls if call["state"] in states]
+    def calls_in(self, *phases: Phase) -> list[Call]:
+        return [call for call in self.calls if call["phase"] in phases]
 
-    def open_approvals(self) -> list[Json]:
-        """The calls that wait for people."""
-        return [call for call in self.calls_in("allowed") if call.get("approval", {}).get("status") == "open"]
+    def subject(self, call_id: str) -> Subject:
+        return self.sign_off or self.call(call_id)
+
+    def open_approvals(self) -> list[Subject]:
+        """What waits for people."""
+        subjects = [self.sign_off] if self.sign_off else self.calls_in("allowed")
+        return [each for each in subjects if approval_is(each, "open")]
 
 
 @dataclass
@@ -96,11 +148,12 @@ class Run:
     events: int = 0
     #: The `seq` of the latest record that should wake the machine.
     last_input: int = 0
-    keep: int | None = None
+    #: How many messages each lane's history holds. None is all.
+    window: int | None = None
 
     lanes: dict[str, Lane] = field(default_factory=dict)
     #: The visits that digressions have put aside, oldest first.
-    stack: list[Json] = field(default_factory=list)
+    stack: list[Frame] = field(default_factory=list)
     state: Json = field(default_factory=dict)
     slots: Json = field(default_factory=dict)
     missing_slots: list[str] = field(default_factory=list)
@@ -111,21 +164,23 @@ class Run:
     visits: dict[str, int] = field(default_factory=dict)
     #: The ordinary edges taken, as "stage:next". Only these pass a gate.
     passed: list[str] = field(default_factory=list)
-    #: By lane key: tokens, tool calls and model responses.
-    spent: dict[str, Json] = field(default_factory=dict)
-    tokens: dict[str, int] = field(default_factory=lambda: {"input": 0, "output": 0})
+    #: By lane key.
+    spent: dict[str, Spent] = field(default_factory=dict)
+    tokens: facts.Usage = field(default_factory=lambda: facts.Usage(input=0, output=0))
     #: By tool: the count of calls that ran, and the totals of their numeric arguments.
-    ran: dict[str, Json] = field(default_factory=dict)
+    ran: dict[str, Ran] = field(default_factory=dict)
     call_count: int = 0
     #: How the latest move in a runbook ended.
-    last_move: Json | None = None
+    last_move: facts.LastMove | None = None
 
     breakpoints: list[str] = field(default_factory=list)
     #: Requests that policy carries out at its next step: who asked to pause, where to go, how to end.
-    hold: str | None = None
-    goto: Json | None = None
-    closing: Json | None = None
-    ending: Json | None = None
+    paused_by: str | None = None
+    goto: facts.GotoRequested | None = None
+    closing: facts.Closing | None = None
+    ending: facts.Ended | None = None
+    #: The `seq` of the record that holds `ending`.
+    ended_at: int = 0
     erased: bool = False
     #: Recent idempotency keys of messages, each with a keyed hash of its request.
     keys: dict[str, str] = field(default_factory=dict)
@@ -149,7 +204,7 @@ class Run:
         if self.ending:
             return
         yield self.main
-        if not any(lane.outcome and "fallback" in lane.outcome for lane in self.branches):
+        if not any(lane.has_failed for lane in self.branches):
             yield from self.branches
 
     def lane_at(self, epoch: int, branch: str, step: int) -> Lane | None:
@@ -158,17 +213,29 @@ class Run:
         return lane if lane and epoch == self.epoch and lane.step == step else None
 
     @property
-    def paused_for(self) -> str | None:
-        waits = {lane.wait["for"] for lane in self.live_lanes() if lane.wait}
+    def paused_for(self) -> Pause | None:
+        waits = {lane.wait["reason"] for lane in self.live_lanes() if lane.wait}
         return None if self.closing else next((reason for reason in PAUSES if reason in waits), None)
 
     @property
-    def status(self) -> str:
-        return str(self.ending["status"]) if self.ending else "paused" if self.paused_for else "running"
+    def status(self) -> RunStatus:
+        return self.ending["status"] if self.ending else "paused" if self.paused_for else "running"
 
-    def open_approvals(self) -> list[tuple[Lane, Json]]:
+    @property
+    def standing(self) -> str:
+        """For a refusal's message."""
+        now = f"paused for {self.paused_for}" if self.paused_for else "ending" if self.closing else self.status
+        return f"the run is {now}"
+
+    @property
+    def attempts(self) -> dict[str, int]:
+        """Moves that a runbook's worker has asked for in this visit. A resume or a fork gives fresh allowances."""
+        memo = self.main.memo
+        return memo.get("attempts", {}) if memo.get("since") == self.epoch_at else {}
+
+    def open_approvals(self) -> list[tuple[Lane, Subject]]:
         lanes = () if self.closing or self.goto else self.live_lanes()
-        return [(lane, call) for lane in lanes for call in lane.open_approvals()]
+        return [(lane, subject) for lane in lanes for subject in lane.open_approvals()]
 
     def to_json(self) -> Json:
         return {**vars(self), "lanes": {name: vars(lane) for name, lane in self.lanes.items()}}

@@ -8,7 +8,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from stepward.shapes.tree import Node, Tree
-from stepward.tools import Detokenise
+from stepward.values.detokenise import Detokenise
 
 _SCALARS = {str: "str", int: "int", float: "float", bool: "bool", Decimal: "decimal", date: "date"}
 

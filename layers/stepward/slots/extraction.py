@@ -10,6 +10,7 @@ from typing import Any
 
 from stepward.errors import InvalidValue
 from stepward.formats import Json, dumps
+from stepward.journal.proposals import Generate
 from stepward.slots import reading
 from stepward.slots.form import Form, Slot
 from stepward.values.jsontext import json_in, read_json
@@ -200,7 +201,7 @@ def _date(value: Any, turn: Turn) -> str:
     return str(found.isoformat())
 
 
-def model_request(turn: Turn, form: Form, question: str) -> Json:
+def model_request(turn: Turn, form: Form, question: str) -> Generate:
     intents = {REFUSE: "to give no answer, or to stop", **turn.intents}
     lines = [f"Today: {turn.today}"] if any(slot.kind == "date" for slot in turn.slots.values()) else []
     lines += [f"Locale: {turn.locale}"] if turn.locale else []

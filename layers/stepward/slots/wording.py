@@ -6,6 +6,7 @@ from typing import Any
 
 from stepward.errors import DefinitionError
 from stepward.formats import Json, dumps
+from stepward.journal.proposals import Generate
 from stepward.slots.form import Form, Slot, find
 
 #: The sentences that `templates=` can replace, and the fields that each may use beside `{label}`.
@@ -58,7 +59,7 @@ def either(words: list[str]) -> str:
     return " or ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
-def phrasing_request(style: bool | str, question: str, message: str) -> Json:
+def phrasing_request(style: bool | str, question: str, message: str) -> Generate:
     system = f"{_PHRASING}\n{style}" if isinstance(style, str) else _PHRASING
     return {"kind": "generate", "system": system, "prompt": f"The user's message: {message}\nQuestion: {question}"}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stepward.errors import Refusal
+from stepward.errors import Conflict
 from stepward.formats import dumps
 from stepward.limits import LAMBDA_TIMEOUTS
 from stepward.storage.aws import Aws, Table
@@ -33,7 +33,7 @@ class Family:
         # Nobody has held it since we read it, and that hold is over; or our own put, retried, has landed already.
         condition = "attribute_not_exists(pk) OR (holder = :seen AND held_until < :now) OR holder = :mine"
         if not self._table.put(lease, condition, {"seen": item["holder"] if item else "", "now": now, "mine": holder}):
-            raise Refusal(409, "family_busy", "another fork or resume of this run is under way: try again")
+            raise Conflict("family_busy", "another fork or resume of this run is under way: try again")
         try:
             yield members
         finally:

@@ -10,15 +10,40 @@ Each arrow is one conditional write. The partition key starts with the tool's na
 
 import json
 import secrets
+from typing import Any, NotRequired, TypedDict
 
 from stepward import limits
-from stepward.formats import FORMAT, Json, dumps
+from stepward.formats import FORMAT, Json, dumps, only
+from stepward.journal.calls import Finish, Finished, Outcome
 from stepward.storage.aws import Aws, Table
 
 #: Only one claim can be live: the grant is open, or the last claim is dead and the tool is safe to repeat.
 CLAIMABLE = "(phase = :open OR (phase = :claimed AND deadline < :now AND effect <> :once)) AND attempts < :most"
 
 _FORGET_TICKET = "REMOVE ticket, ticket_key, wrapped_key"
+
+
+class Ticket(TypedDict):
+    """All that a tool is told of its call. It cannot read the journal or the vault."""
+
+    args: Any
+    digest: str
+    root: str
+    detectors: list[Any]
+    principal: NotRequired[str]
+    state: NotRequired[Json]
+    ciphertexts: NotRequired[dict[str, str]]
+
+
+class Grant(TypedDict):
+    """One that has been claimed."""
+
+    pk: str
+    call_id: str
+    claim: str
+    attempts: int
+    wrapped_key: bytes
+    ticket: Ticket
 
 
 def _key(tool: str, run_id: str, call_id: str) -> Json:
@@ -30,13 +55,13 @@ class Grants:
         self._aws = aws
         self.table = Table(aws, aws.settings.grants_table, "grant")
 
-    def open(self, tool: str, run_id: str, call_id: str, effect: str, ticket: Json, wrapped_key: bytes) -> None:
+    def open(self, tool: str, run_id: str, call_id: str, effect: str, ticket: Ticket, wrapped_key: bytes) -> None:
         """If absent only: a repeated step, or one that a cancellation has overtaken, changes nothing."""
         item = {**_key(tool, run_id, call_id), "phase": "open", "effect": effect, "attempts": 0}
         item |= {"wrapped_key": wrapped_key, **self._aws.spill("ticket", dumps(ticket), f"tools/{tool}/{run_id}")}
         self.table.put(item, "attribute_not_exists(pk)")
 
-    def claim(self, tool: str, run_id: str, call_id: str, seconds: float) -> Json | None:
+    def claim(self, tool: str, run_id: str, call_id: str, seconds: float) -> Grant | None:
         """The grant, with its `ticket` parsed, if this invocation may run the call."""
         key, now, mine = _key(tool, run_id, call_id), round(self._aws.now(), 3), secrets.token_hex(8)
         values = {"open": "open", "claimed": "claimed", "once": "once", "most": limits.TOOL_ATTEMPTS, "one": 1}
@@ -46,9 +71,9 @@ class Grants:
         grant = self.table.update(key, change, CLAIMABLE, values, returning=True) or self.table.get(**key)
         if not grant or grant["phase"] != "claimed" or grant["claim"] != mine:
             return None
-        return {**grant, "ticket": json.loads(self._aws.unspill("ticket", grant))}
+        return only(Grant, {**grant, "ticket": json.loads(self._aws.unspill("ticket", grant))})
 
-    def finish(self, grant: Json, outcome: Json) -> None:
+    def finish(self, grant: Grant, outcome: Finished) -> None:
         """Only under the live claim: a tool that outlives its deadline cannot overwrite what was decided since."""
         stored = self._aws.spill("outcome", dumps(outcome), f"tools/{grant['pk'].replace('#', '/')}")
         ((name, value),) = stored.items()
@@ -56,19 +81,19 @@ class Grants:
             grant, f"SET phase = :next, {name} = :outcome {_FORGET_TICKET}", {"next": "done", "outcome": value}
         )
 
-    def release(self, grant: Json) -> None:
+    def reopen(self, grant: Grant) -> None:
         self._end_claim(grant, "SET phase = :next", {"next": "open"})
 
-    def _end_claim(self, grant: Json, change: str, values: Json) -> None:
+    def _end_claim(self, grant: Grant, change: str, values: Json) -> None:
         key, mine = {"pk": grant["pk"], "call_id": grant["call_id"]}, {"claimed": "claimed", "mine": grant["claim"]}
         self.table.update(key, change, "phase = :claimed AND claim = :mine", values | mine)
 
-    def peek(self, tool: str, run_id: str, call_id: str) -> Json:
+    def peek(self, tool: str, run_id: str, call_id: str) -> Outcome:
         """The call's outcome if its tool has stored one. Changes nothing."""
         grant = self.table.get(**_key(tool, run_id, call_id))
         return self._outcome(grant) if grant and grant["phase"] == "done" else {"state": "open"}
 
-    def observe(self, tool: str, run_id: str, call_id: str, *, give_up: bool, abandon: bool = False) -> Json:
+    def observe(self, tool: str, run_id: str, call_id: str, *, give_up: bool, abandon: bool = False) -> Outcome:
         """The call's state, closing a grant that cannot or, with `give_up`, should not be claimed again.
 
         `abandon` does not wait for a live claim, which is safe for a `read` tool only.
@@ -97,10 +122,10 @@ class Grants:
                 key, f"SET phase = :closed {_FORGET_TICKET}", "phase = :phase AND attempts = :attempts", seen
             )
 
-    def _outcome(self, grant: Json) -> Json:
+    def _outcome(self, grant: Json) -> Outcome:
         if grant["phase"] == "done":
-            return {"state": "done", **json.loads(self._aws.unspill("outcome", grant))}
+            return {"state": "done", "finished": json.loads(self._aws.unspill("outcome", grant))}
         if not grant["attempts"]:
             return {"state": "void"}
-        status = "error" if grant["effect"] == "read" else "unknown"
-        return {"state": "done", "status": status, "data": {"error": "the tool crashed or timed out"}}
+        status: Finish = "error" if grant["effect"] == "read" else "unknown"
+        return {"state": "done", "finished": {"status": status, "data": {"error": "the tool crashed or timed out"}}}

@@ -4,11 +4,12 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from stepward import ledger, trace
 from stepward.errors import FormatError, StepInterrupted
 from stepward.formats import FORMAT, Json, dumps
+from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft, fold
 from stepward.journal.state import SHAPE, Run
 from stepward.storage.aws import Aws, Table
@@ -59,22 +60,26 @@ class Journal:
             fold(run, record)
         return run
 
-    def records(self, run_id: str, after: int = -1, page: int = 0) -> Iterator[Json]:
+    def records(self, run_id: str, after: int = -1, page: int = 0) -> Iterator[ledger.Record]:
         """Records as they were hashed, oldest first. They are not verified."""
         items = self._table.query("run_id = :run AND seq > :after", {"run": run_id, "after": after}, page=page)
         return map(self._record, items)
 
-    def pick(self, run_id: str, seqs: list[int]) -> Iterator[Json]:
+    def history(self, run_id: str, through: int | None = None) -> list[Fact]:
+        """All that led to a record, by default the last, with what a fork inherited. The chain is verified."""
+        records = islice(ledger.verified(self.records(run_id)), None if through is None else through + 1)
+        return [fact for record in records for fact in ledger.flattened(ledger.facts_of(record))]
+
+    def pick(self, run_id: str, seqs: list[int]) -> Iterator[ledger.Record]:
         """Some records, in any order, each checked against its own hash."""
         for item in self._table.get_many([{"run_id": run_id, "seq": seq} for seq in seqs]):
             record = self._record(item)
-            ledger.check_link(record, run_id, record["seq"], record["prev"])
-            yield record
+            yield ledger.check_link(record, run_id, record["seq"], record["prev"])
 
-    def _record(self, item: Json) -> Json:
+    def _record(self, item: Json) -> ledger.Record:
         body = self._aws.unspill("body", item)
         record = {name: value for name, value in item.items() if name not in _STORAGE_ONLY}
-        return {**record, "body": body if isinstance(body, str) else body.decode()}
+        return cast(ledger.Record, {**record, "body": body if isinstance(body, str) else body.decode()})
 
     def _load(self, run_id: str, run: Run | None) -> Run:
         """One Query: the newest records either join the warm fold, or include a snapshot."""
@@ -121,5 +126,5 @@ class Journal:
             found = self._table.get(run_id=run.run_id, seq=run.seq)
             if not found or found["hash"] != record["hash"]:
                 return False
-        trace.record(self._aws.settings.service, run, record, draft.facts)
+        trace.record(self._aws.settings.service, run, record["stage"], draft.facts)
         return True

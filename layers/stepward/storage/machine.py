@@ -6,6 +6,7 @@ from botocore.exceptions import ClientError
 
 from stepward.journal.state import Run
 from stepward.storage.aws import Aws, error_code
+from stepward.storage.cursor import Cursor
 from stepward.storage.index import Index
 
 _CLOSED_TOKEN = ("TaskTimedOut", "InvalidToken", "TaskDoesNotExist")
@@ -17,12 +18,7 @@ class Machine:
         self._index = Index(aws)
 
     def start(self, run: Run) -> None:
-        cursor = {
-            "run_id": run.run_id,
-            "epoch": run.epoch,
-            "step": 0,
-            "resume": run.epoch > 1 or bool(run.parent_run_id),
-        }
+        cursor = Cursor(run_id=run.run_id, epoch=run.epoch, step=0, resume=run.epoch > 1 or bool(run.parent_run_id))
         try:
             self._aws.client("stepfunctions").start_execution(
                 stateMachineArn=run.machine, name=f"{run.run_id}-{run.epoch}", input=json.dumps(cursor)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from stepward import ledger
 from stepward.definition.graph import DAY
-from stepward.errors import Refusal
+from stepward.errors import Conflict
 from stepward.storage.aws import Aws, Table
 from stepward.storage.family import Family
 from stepward.storage.index import Index
@@ -22,7 +22,7 @@ def purge_expired(aws: Aws, journal: Journal, stop_at: float) -> None:
         if "attention" in row or row["updated"] > cutoff:
             continue
         family = Family(aws, row["root"])
-        with suppress(Refusal), family.held(secrets.token_hex(8)) as members:
+        with suppress(Conflict), family.held(secrets.token_hex(8)) as members:
             rows = [found for member in members if (found := index.table.get(pk=f"run#{member}"))]
             if any("attention" in each or each["updated"] > cutoff for each in rows):
                 continue

@@ -9,6 +9,7 @@ import typer
 from stepward.client import ApiError
 from stepward.errors import Refusal
 from stepward.formats import Json
+from stepward.journal.facts import MoveEnded
 from stepward.ledger import facts_of
 from stepward.values.visible import safe
 from stepward_infra.cli import display, node_text
@@ -21,7 +22,7 @@ class Worker:
     def __init__(self, api: Connection, run: Json, allow_commands: bool, yes: bool) -> None:
         self.api, self.run, self.allow_commands, self.yes = api, run, allow_commands, yes
         self.results: list[Json] = []
-        self.ended: Json | None = None
+        self.ended: MoveEnded | None = None
         self._seen = run["seq"]
         self._can_ask = sys.stdin.isatty() and not api.as_json
 

@@ -11,6 +11,7 @@ import typer
 from stepward.client import is_loopback
 from stepward.errors import StepwardError
 from stepward.formats import Json
+from stepward.journal.facts import Fact
 from stepward.ledger import facts_of, flattened
 from stepward.values.visible import safe
 from stepward_infra.cli import display, node_text
@@ -109,7 +110,7 @@ def _only_waiting(api: Connection) -> str:
     return str(waiting[0])
 
 
-def _steps_so_far(facts: list[Json]) -> list[str]:
+def _steps_so_far(facts: list[Fact]) -> list[str]:
     steps, note = [], ""
     for fact in facts:
         if fact["type"] == "move_requested":

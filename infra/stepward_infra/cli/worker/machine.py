@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
+from stepward.definition.nodes import Check
 from stepward.formats import Json, dumps
 from stepward.kinds.runbook.nodes import DETAIL_CHARS
 from stepward.kinds.runbook.verdicts import has_markers, objection
@@ -65,7 +66,7 @@ def _command(check: Json, run: Json, folder: Path) -> Outcome:
         finally:
             _kill(process)
         output = _end_of(out)
-    if code == 0 and has_markers(check) and (why := objection(check, output)):
+    if code == 0 and has_markers(review := cast(Check, check)) and (why := objection(review, output)):
         return False, _detail(why[:200], output)
     return code == 0, _detail(f"exit code {code}", output)
 

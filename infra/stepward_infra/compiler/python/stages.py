@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from stepward.definition.graph import CONTINUABLE, FALLBACKS, Edge, Stage, StageKind
+from stepward.definition.graph import CONTINUABLE, FALLBACKS, Edge, Stage
 from stepward_infra.compiler.definition import Sites
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.python.bodies import TRANSPARENT, read_body
@@ -55,7 +55,7 @@ class StageReader:
     def read(self, name: str, declared: Declared, *, is_branch: bool = False) -> Part:
         subject = f"{'branch' if is_branch else 'stage'} {name!r}"
         options = read_options(declared, subject, self.problems)
-        kinds: dict[str, StageKind] = {"Agent": "agent", "Parallel": "parallel"}
+        kinds = {"Agent": "agent", "Parallel": "parallel"}
         kind = kinds.get(declared.kind, "code" if options.get("collect") is None else "collect")
         if is_branch:
             self._restrict_branch(subject, declared, options)

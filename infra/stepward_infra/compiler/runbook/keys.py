@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from stepward.definition.graph import DAY
-from stepward.kinds.runbook.checks import Check, CheckType, Seconds, Strict, Text
+from stepward.definition.nodes import CheckType
+from stepward.kinds.runbook.checks import Check, Seconds, Strict, Text
 
 MAX_CHECKS = 100
 

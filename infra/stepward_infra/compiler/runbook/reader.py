@@ -5,15 +5,17 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import rfc8785
 from pydantic import BaseModel, ValidationError
 
+from stepward.definition import nodes as stored
 from stepward.definition.graph import CONTINUABLE, FALLBACKS, Claim, Edge, Graph, Stage
+from stepward.definition.nodes import CheckType
 from stepward.formats import Json, dumps
 from stepward.kinds.runbook import nodes
-from stepward.kinds.runbook.checks import CheckType, Typed
+from stepward.kinds.runbook.checks import Typed
 from stepward.values.hints import suggest
 from stepward_infra.compiler.definition import Definition, Sites
 from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
@@ -154,7 +156,7 @@ class _Reader:
             continues=tuple(continues),
             budget_tokens=node.budget.tokens,
             budget_tool_calls=node.budget.tool_calls,
-            node=self._data(name, node),
+            node=cast(stored.Node, self._data(name, node)),
             **node.model_dump(include={"max_visits", "max_turns", "max_history", "timeout", "model"}),
         )
 
@@ -236,7 +238,7 @@ class _Reader:
         if len(dumps([data, *repeated])) > MAX_BYTES:
             message = f"node {name!r} is over {MAX_BYTES // 1024} KB, with its checks shown once for each exit"
             self.refuse(Code.MACHINE_LIMIT, ("nodes", name), message, "split it")
-        if data.get("worker") == "model" and any(map(nodes.is_claim, data["in_hook"])):
+        if data.get("worker") == "model" and any(map(nodes.takes_workers_word, data["in_hook"])):
             key = "in_hook" if self.book.nodes[name].in_hook else "out_hook"
             message = f"the model works at node {name!r}, and can confirm nothing except by taking an exit"
             fix = "make this a `message` that does not block, or move it to an edge's `condition`"

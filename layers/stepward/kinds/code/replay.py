@@ -8,15 +8,18 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from stepward import limits
 from stepward.errors import InvalidValue, ModelError, ToolError
-from stepward.formats import Json, dumps
-from stepward.journal.state import Lane, Run
+from stepward.formats import dumps
+from stepward.journal.memory import Note
+from stepward.journal.proposals import Generate, Request
+from stepward.journal.state import EarlierState, Lane, Run
 from stepward.ledger import sha256
 from stepward.rules import MAX_WAIT
 from stepward.values.frozen import freeze
+from stepward.values.hints import render_errors
 from stepward.values.plain import plain
 
 _GENERATE_ATTEMPTS = 3
@@ -50,7 +53,7 @@ class _Tools:
         async def call(*positional: Any, **args: Any) -> Any:
             if positional:
                 raise TypeError(f"self.tools.{name} takes its arguments by keyword")
-            result = await self._visit.request({"kind": "calls", "name": name, "args": plain(args)})
+            result = await self._visit.request({"kind": "calls", "calls": [{"name": name, "args": plain(args)}]})
             if result["status"] != "ok":
                 raise ToolError(result["data"]["error"])
             return freeze(result["data"])
@@ -63,26 +66,29 @@ class Visit:
 
     def __init__(self, run: Run, lane: Lane, now: float, slots: Any) -> None:
         self.state: Any = None
-        self._states = [*lane.earlier_states, [len(lane.rounds) + 1, run.state]]
+        self._states: list[EarlierState] = [
+            *lane.earlier_states,
+            {"requests": len(lane.rounds) + 1, "state": run.state},
+        ]
         self.slots = slots
         self.message = lane.message
         self.tools = _Tools(self)
         #: What the body has said or read that the journal does not have yet.
-        self.new_notes: list[Json] = []
+        self.new_notes: list[Note] = []
         self._lane, self._now = lane, now
         self._notes = list(lane.notes)
-        self._waiting: list[tuple[Json, asyncio.Future[Any]]] = []
+        self._waiting: list[tuple[Request, asyncio.Future[Any]]] = []
         self._replaying = bool(lane.rounds)
         self._divergence = ""
 
-    def play(self, body: Callable[[], Awaitable[Any]]) -> tuple[Json | None, Any]:
+    def play(self, body: Callable[[], Awaitable[Any]]) -> tuple[Request | None, Any]:
         """Returns the next request, or None and what the body returned."""
         loop = _Loop()
         task = asyncio.ensure_future(body(), loop=loop)
         try:
             for index, recorded in enumerate([*self._lane.rounds, None]):
                 self._replaying = index < len(self._lane.rounds)
-                self.state = freeze(next(state for asked, state in self._states if index < asked))
+                self.state = freeze(next(each["state"] for each in self._states if index < each["requests"]))
                 loop.run_until_idle()
                 if self._divergence:
                     raise Diverged(self._divergence)
@@ -113,7 +119,7 @@ class Visit:
         loop.close()
         self.new_notes = kept
 
-    def _next_round(self) -> tuple[Json, list[asyncio.Future[Any]]]:
+    def _next_round(self) -> tuple[Request, list[asyncio.Future[Any]]]:
         waiting = [each for each in self._waiting if not each[1].done()]
         if not waiting:
             raise RuntimeError(
@@ -122,12 +128,11 @@ class Visit:
         calls = [each for each in waiting if each[0]["kind"] == "calls"][: limits.CALLS_IN_BATCH]
         taken = calls or waiting[:1]
         self._waiting = [each for each in waiting if not any(each is other for other in taken)]
-        request = dict(taken[0][0])
-        if calls:
-            request = {"kind": "calls", "calls": [{"name": each["name"], "args": each["args"]} for each, _ in calls]}
-        return {**request, "replayed": {"digest": sha256(dumps(request))[:32], "what": _describe(request)}}, [
-            f for _, f in taken
-        ]
+        request = taken[0][0].copy()
+        if request["kind"] == "calls":
+            request["calls"] = [call for each, _ in calls if each["kind"] == "calls" for call in each["calls"]]
+        request["replayed"] = {"digest": sha256(dumps(request))[:32], "what": _describe(request)}
+        return request, [future for _, future in taken]
 
     def _diverged(self, recorded: str, replayed: str) -> Diverged:
         self._divergence = (
@@ -137,7 +142,7 @@ class Visit:
         )
         return Diverged(self._divergence)
 
-    async def request(self, request: Json) -> Any:
+    async def request(self, request: Request) -> Any:
         future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._waiting.append((request, future))
         return await future
@@ -155,18 +160,18 @@ class Visit:
         await self.request({"kind": "sleep", "seconds": seconds})
 
     async def generate(self, prompt: str, output: Any) -> Any:
-        request: Json = {"kind": "generate", "prompt": _text("generate", prompt)}
+        request = Generate(kind="generate", prompt=_text("generate", prompt))
         if output is None or output is str:
             return await self.request(request)
         from pydantic import TypeAdapter, ValidationError
 
         adapter = TypeAdapter(output)
-        request |= {"schema": adapter.json_schema()}
+        request["schema"] = adapter.json_schema()
         for _ in range(_GENERATE_ATTEMPTS):
             try:
                 return adapter.validate_json(unfenced(await self.request(request)))
             except ValidationError as error:
-                problem = validation_problems(error)
+                problem = render_errors(error.errors())
                 request = {**request, "prompt": f"{prompt}\n\nYour last answer did not fit the schema: {problem}"}
         raise ModelError(f"the model's answers did not fit the output type: {problem}")
 
@@ -179,7 +184,7 @@ class Visit:
     def uuid(self) -> uuid.UUID:
         return uuid.UUID(self._note("uuid", str(uuid.uuid4())))
 
-    def _note(self, kind: str, value: Any) -> Any:
+    def _note(self, kind: Literal["say", "now", "uuid"], value: Any) -> Any:
         """The recorded value, or `value` if this is the first time that the body has got this far."""
         if self._notes:
             recorded = self._notes.pop(0)
@@ -198,20 +203,13 @@ def unfenced(text: str) -> str:
     return text.partition("\n")[2].removesuffix("```") if text.startswith("```") else text
 
 
-def validation_problems(error: Any) -> str:
-    """A pydantic error's fields and reasons, without the values."""
-    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors()[:10])
-
-
 def _text(method: str, text: object) -> str:
     if not isinstance(text, str) or not text.strip():
         raise InvalidValue(f"self.{method} takes text that is not blank")
     return text
 
 
-def _describe(request: Json) -> str:
+def _describe(request: Request) -> str:
     if request["kind"] == "calls":
-        text = ", ".join(f"tools.{call['name']}({dumps(call['args'])})" for call in request["calls"])
-    else:
-        text = f"{request['kind']}({dumps(request.get('question') or request.get('prompt') or request.get('seconds'))})"
-    return text
+        return ", ".join(f"tools.{call['name']}({dumps(call['args'])})" for call in request["calls"])
+    return f"{request['kind']}({dumps(request.get('question') or request.get('prompt') or request.get('seconds'))})"

@@ -1,23 +1,20 @@
-"""One step of a collecting stage: from what the user or the model has just said to the next proposal.
-
-The visit's memo holds `asked` (a slot's name), `question`, `awaits` ("reply", "extraction" or "phrasing"), `preface`
-(what goes before a question that is being phrased), `again` (slots to ask for although they are not missing), `own`
-(a digression's values for slots that belong to another stage) and, once the body may run, `done`.
-"""
+"""One step of a collecting stage: from what the user or the model has just said to the next proposal."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from stepward.engine.step import Step
 from stepward.errors import DefinitionError
 from stepward.formats import Json
+from stepward.journal.memory import Memo
+from stepward.journal.proposals import Ask, CodeProposal, Exiting, FallingBack, Generate, Progress, Requesting
+from stepward.kinds.code.body import collected_models, without
 from stepward.kinds.collect import confidential
 from stepward.kinds.collect.sheet import Problem, Sheet
 from stepward.slots import extraction, reading, wording
 from stepward.slots.extraction import REFUSE, Extraction, Turn, local_extractor
-from stepward.slots.form import Form, Slot, form_of, nest
-from stepward.slots.values import Slots
+from stepward.slots.form import Slot, form_of, nest
 from stepward.vault.detectors import TOKEN
 from stepward.vault.sealer import Sealer
 
@@ -35,26 +32,15 @@ def check(workflow: Any, options: Any) -> None:
         raise DefinitionError('`locale` is a language, and usually a region, such as "en-GB"')
 
 
-def forms_of(step: Step, workflow: Any) -> dict[str, Form]:
-    """By stage, the current one first."""
-    stages = [stage.name for stage in (step.stage, *step.graph.stages) if stage.kind == "collect"]
-    return {name: form_of(getattr(workflow, name).options.collect) for name in stages}
-
-
-def view(step: Step, workflow: Any, stored: Json, memo: Json) -> Slots:
-    """A digression's body sees its own answers in place of the slots that it may not change."""
-    return Slots(stored | memo.get("own", {}), list(forms_of(step, workflow).values()))
-
-
 class Collector:
     def __init__(self, step: Step, workflow: Any, sealer: Sealer) -> None:
         self._step, self._sealer, self._locale = step, sealer, workflow.locale
         self._options = getattr(workflow, step.lane.stage).options
-        self._forms = forms_of(step, workflow)
+        self._forms = {name: form_of(model) for name, model in collected_models(step, workflow).items()}
         self._form = form = self._forms[step.lane.stage]
         self._memo = step.lane.memo
         self._again: list[str] = list(self._memo.get("again", ()))
-        self._heard: Json = {}
+        self._heard = Progress()
         self._foreign, owners = self._ownership()
         inherited = {} if step.run.stack and not self._memo else step.run.slots  # a digression starts afresh
         stored = {name: value for name, value in inherited.items() if name not in self._foreign}
@@ -78,12 +64,12 @@ class Collector:
                 owners[slot] = [Sheet(form, form.flat(step.run.slots), self._sealer) for form in forms]
         return foreign, owners
 
-    def advance(self) -> Json:
+    def advance(self) -> CodeProposal | Progress:
         """The next proposal. It has no `kind` once the slots are complete: the body proposes the rest."""
         step, lane, memo = self._step, self._step.lane, self._memo
         awaits = memo.get("awaits") if lane.answer is not None else None
         if awaits == "phrasing":
-            return self._ask(self._form.slots[memo["asked"]], memo.get("preface", ""), lane.answer.strip())
+            return self._ask(self._form.slots[memo["asked"] or ""], memo.get("preface", ""), lane.answer.strip())
         turn = self._turn(lane.message)
         if not memo:
             others = {field for form in self._forms.values() if form is not self._form for field in form.members}
@@ -97,15 +83,15 @@ class Collector:
             found = self._extract(turn)
         if found is None:
             request = extraction.model_request(turn, self._form, memo.get("question", ""))
-            kept = {name: memo[name] for name in ("asked", "question") if name in memo}
-            return self._request(request, awaits="extraction", **kept)
+            kept = Memo(awaits="extraction", asked=memo.get("asked"), question=memo.get("question", ""))
+            return self._request(request, kept)
         return self._respond(found, turn, replied=awaits is not None and turn.asked is not None)
 
     def _turn(self, message: str) -> Turn:
         step, slots = self._step, self._form.slots
         intents = {name: step.graph.stage(name).description for name in step.stage.targets("digress")}
         today = datetime.fromtimestamp(step.now, UTC).date()
-        asked = slots.get(self._memo.get("asked", ""))
+        asked = slots.get(self._memo.get("asked") or "")
         return Turn(message, asked, slots, dict(self._sheet.values), intents, self._locale, today)
 
     def _extract(self, turn: Turn) -> Extraction | None:
@@ -127,7 +113,7 @@ class Collector:
         self._sheet.problems.append(Problem(slot, "alone", {}))
         return opened, Extraction()
 
-    def _respond(self, found: Extraction, turn: Turn, *, replied: bool) -> Json:
+    def _respond(self, found: Extraction, turn: Turn, *, replied: bool) -> CodeProposal | Progress:
         sheet, form = self._sheet, self._form
         sheet.take(found.slots, turn)
         digression = found.intent if found.intent in turn.intents else None
@@ -143,22 +129,22 @@ class Collector:
             edge, message = (
                 ("on_breach", sheet.breach) if sheet.breach else ("on_refusal", "the user declined to go on")
             )
-            return {"kind": "fallback", "edge": edge, "message": message, **self._progress()}
+            return FallingBack(kind="fallback", edge=edge, message=message, **self._progress({}))
         words = wording.Wording(self._options, self._stored(final=False) | self._own(), self._step.run.state)
         preface = " ".join(self._explain(words, problem) for problem in sheet.problems)
         if digression:
-            said = {"say": [preface]} if preface else {}
-            return {"kind": "exit", "exit": "digress", "value": digression, **said, **self._progress(asked=asked)}
+            said = Progress(say=[preface]) if preface else Progress()
+            return Exiting(kind="exit", exit="digress", value=digression, **(said | self._progress({"asked": asked})))
         missing = form.missing(sheet.values)
         due = [each.slot.name for each in sheet.problems if each.slot.name in missing] + self._again + missing
         if not due:
-            return self._progress(done=True)
+            return self._progress({"done": True})
         slot = form.slots[due[0]]
         if replied and not preface and slot.name == asked and sheet.values == turn.values:
             preface = words.line("missed", slot)
         if style := self._options.phrasing:
             request = wording.phrasing_request(style, words.question(slot), self._step.lane.message)
-            return self._request(request, awaits="phrasing", asked=slot.name, preface=preface)
+            return self._request(request, {"awaits": "phrasing", "asked": slot.name, "preface": preface})
         return self._ask(slot, preface, words.question(slot))
 
     def _note_problems(self) -> None:
@@ -178,13 +164,13 @@ class Collector:
             lines.append(words.line("kept", slot, value=values[slot.name]))
         return " ".join(lines)
 
-    def _ask(self, slot: Slot, preface: str, question: str) -> Json:
+    def _ask(self, slot: Slot, preface: str, question: str) -> Requesting:
         text = f"{preface} {question}".strip()
-        request = {"kind": "ask", "question": text, "sensitive": slot.vaulted}
-        return self._request(request, awaits="reply", asked=slot.name, question=text)
+        request = Ask(kind="ask", question=text, sensitive=slot.vaulted)
+        return self._request(request, {"awaits": "reply", "asked": slot.name, "question": text})
 
-    def _request(self, request: Json, **memo: Any) -> Json:
-        return {"kind": "request", "request": request, "turns": int(request["kind"] == "ask"), **self._progress(**memo)}
+    def _request(self, request: Ask | Generate, memo: Memo) -> Requesting:
+        return Requesting(kind="request", request=request, turns=int(request["kind"] == "ask"), **self._progress(memo))
 
     def _own(self) -> Json:
         return {name: value for name, value in nest(self._sheet.values).items() if name in self._foreign}
@@ -199,25 +185,14 @@ class Collector:
                 stored = _with(stored, name.split("."), value)
         return stored
 
-    def _progress(self, **memo: Any) -> Json:
+    def _progress(self, memo: Memo) -> Progress:
         memo = {"begun": True, **memo, "again": self._again, "own": self._own()}
         return {
             "slots": self._stored(final=bool(memo.get("done"))),
             "missing": self._form.missing(self._sheet.values),
-            "memo": {name: value for name, value in memo.items() if value},
+            "memo": cast(Memo, {name: value for name, value in memo.items() if value}),
             **self._heard,
         }
-
-
-def without(stored: Json, names: list[str]) -> Json:
-    """A copy of nested slots that lacks those dotted names, and any group that this leaves empty."""
-    kept = {}
-    for key, value in stored.items():
-        inner = [name.partition(".")[2] for name in names if name.startswith(f"{key}.")]
-        emptied = inner and isinstance(value, dict) and not (value := without(value, inner))
-        if key not in names and not emptied:
-            kept[key] = value
-    return kept
 
 
 def _with(stored: Any, path: list[str], value: Any) -> Any:

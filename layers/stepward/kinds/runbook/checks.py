@@ -1,12 +1,13 @@
 """The kinds of check and hook. The compiler reads a runbook's with these, and the API a worker's."""
 
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from stepward.definition import nodes
 from stepward.definition.graph import DAY
-from stepward.formats import Json
+from stepward.definition.nodes import CheckType
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*+"|(?<!\S)#(?![^ \n]).*|^[ \t]*#.*""", re.MULTILINE)
 _PIPE = r"(?<!\|)\|(?!\|)"
@@ -59,7 +60,6 @@ Script = Annotated[Verbatim, AfterValidator(_script)]
 Seconds = Annotated[int, Field(ge=1, le=360 * DAY)]
 Limit = Annotated[float, Field(gt=0, le=DAY, description="Seconds after which the command is killed. By default, 600.")]
 Folder = Annotated[Verbatim, Field(description="Relative to the folder that the worker is in.")]
-CheckType = Literal["tool", "manual", "command", "predicate", "llm_review", "checklist", "message"]
 
 _TYPES = "|".join(get_args(CheckType))
 _MISTYPED = re.compile(
@@ -96,12 +96,15 @@ class _Check(Strict):
             raise ValueError("`blocking: false` contradicts `on_failure: block`; keep one")
         return self
 
-    def data(self) -> Json:
+    def data(self) -> nodes.Check:
         """The stored form: the same for every way of writing the same check."""
         data = self.model_dump(exclude_defaults=True, exclude={"blocking", "on_failure"})
         by_default = self.type != "message" or self.on_failure == "block"
         blocking = self.on_failure != "continue" and (by_default if self.blocking is None else self.blocking)
-        return {**data, "blocking": blocking}
+        data["blocking"] = blocking
+        if "equals" in self.model_fields_set:  # which may be null
+            data["equals"] = dict(self)["equals"]
+        return cast(nodes.Check, data)
 
 
 class ToolCheck(_Check):
@@ -157,9 +160,6 @@ class PredicateCheck(_Check):
                 "spell it out, or use a command"
             )
         return self
-
-    def data(self) -> Json:
-        return super().data() | ({"equals": self.equals} if "equals" in self.model_fields_set else {})
 
 
 class ReviewCheck(_Check):

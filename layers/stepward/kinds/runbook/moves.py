@@ -1,17 +1,23 @@
 """Policy's side of a node: its `in_hook`, then each move, one check at a time.
 
 A check that takes a tool, an approver or a model becomes an ordinary request of the lane, which the rest of policy
-carries out. A function here that returns a string has decided the route; one that returns None has added a fact.
+carries out. A function here that returns no route has added a fact.
 """
 
 from typing import Any
 
-from stepward.definition.graph import HANDOFF_PREFIX, Edge
-from stepward.engine.judge import request_approval
+from stepward.definition.graph import DAY, HANDOFF_PREFIX, Edge
+from stepward.definition.nodes import Check
+from stepward.engine import approvals
+from stepward.engine.gates import state_field
 from stepward.engine.prompt import STATE_FIELD, fill
-from stepward.engine.step import Step, state_field
+from stepward.engine.step import Route, Step
 from stepward.formats import Json, dumps
+from stepward.journal.calls import Call, ProposedCall, Subject
+from stepward.journal.facts import Checked, Ending, MoveEnded
 from stepward.journal.history import excerpt
+from stepward.journal.memory import CheckResult
+from stepward.journal.proposals import Generate
 from stepward.kinds.runbook import nodes, verdicts
 from stepward.kinds.runbook.nodes import DETAIL_CHARS, node_of
 from stepward.rules import Decision
@@ -28,15 +34,14 @@ def is_due(step: Step) -> bool:
     if _is_stale(step):
         return True
     if check is None or "running" not in lane.memo:
-        busy = lane.proposal or lane.calls or lane.then
-        return bool(_transfers(step)) if busy else not nodes.model_works(step.stage, lane)
+        return bool(_transfers(step)) if lane.is_busy else not nodes.model_works(step.stage, lane)
     if check["type"] == "tool":
         unreachable = lane.proposal and not nodes.is_entry(check)
-        return bool(unreachable or not (lane.proposal or lane.calls or lane.then))
+        return bool(unreachable or not lane.is_busy)
     return nodes.evidence(check) != "judged" or lane.proposal is not None
 
 
-def advance(step: Step) -> str | None:
+def advance(step: Step) -> Route | None:
     lane, check = step.lane, nodes.due(step.stage, step.lane)
     if _is_stale(step):
         end_move(step, reason="the run was resumed or forked while this move was under way")
@@ -51,55 +56,71 @@ def advance(step: Step) -> str | None:
     return None
 
 
-def _conclude(step: Step) -> str | None:
+def _conclude(step: Step) -> Route | None:
     """No check is due."""
     lane, node = step.lane, node_of(step.stage)
     move = lane.memo.get("move")
-    if move and (failure := nodes.stopper(move["results"])):
+    if move and (failure := nodes.blocking_failure(move["results"])):
         return block(step, failure["id"], _why(failure))
     if move:
         end_move(step, passed=True)
         return step.move(Edge("to", move["to"]))
-    if (failure := nodes.stopper(lane.memo.get("entry", []))) and nodes.ends_on_failed_entry(step.stage):
-        step.add("entry_failed")
+    if (failure := nodes.blocking_failure(lane.memo.get("entry", []))) and nodes.ends_on_failed_entry(step.stage):
+        step.add({"type": "entry_failed"})
         return step.fall_back("on_error", _why(failure))
     return _await_worker(step) if node["exits"] else _end(step, None)
 
 
-def answered(step: Step, text: str) -> str | None:
+def answered(step: Step, text: str) -> Route | None:
     """The model has stopped calling tools. That may ask for the only exit, but it confirms nothing."""
     node = node_of(step.stage)
     exits = list(node["exits"])
     if not exits:
         return _end(step, text)
-    if len(exits) == 1 and not any(map(nodes.is_claim, nodes.move_checks(node, step.lane.memo, exits[0]))):
+    if len(exits) == 1 and not any(map(nodes.takes_workers_word, nodes.move_checks(node, step.lane.memo, exits[0]))):
         request(step, exits[0], excerpt(text), confirmed=False)
     else:
         tools = ", ".join(HANDOFF_PREFIX + target for target in exits)
-        step.add("accepted", ask_again=f"This phase ends only when you call one of: {tools}.")
+        step.add({"type": "accepted", "ask_again": f"This phase ends only when you call one of: {tools}."})
     return None
 
 
 def request(step: Step, target: str, note: str, *, confirmed: bool) -> None:
-    attempt = nodes.attempts(step.run).get(target, 0) + 1
-    step.add("move_requested", to=target, attempt=attempt, note=note, confirmed=confirmed)
+    attempt = step.run.attempts.get(target, 0) + 1
+    step.add({"type": "move_requested", "to": target, "attempt": attempt, "note": note, "confirmed": confirmed})
 
 
-def record(step: Step, check: Json, passed: bool, detail: str = "") -> None:
-    about = {"kind": check["type"], "summary": excerpt(nodes.summary(check), DETAIL_CHARS)}
-    outcome = {"passed": passed, "detail": excerpt(detail, DETAIL_CHARS)}
-    step.add("checked", id=check["id"], **about, evidence=nodes.evidence(check), blocking=check["blocking"], **outcome)
+def record(step: Step, check: Check, passed: bool, detail: str = "") -> None:
+    fact = Checked(
+        type="checked",
+        id=check["id"],
+        kind=check["type"],
+        summary=excerpt(nodes.summary(check), DETAIL_CHARS),
+        evidence=nodes.evidence(check),
+        blocking=check["blocking"],
+        passed=passed,
+        detail=excerpt(detail, DETAIL_CHARS),
+    )
+    step.add(fact)
 
 
 def end_move(step: Step, *, passed: bool = False, check: str | None = None, reason: str = "") -> None:
     move = step.lane.memo["move"]
-    about = {"from": step.lane.stage, "to": move["to"], "attempt": move["attempt"]}
+    fact: MoveEnded = {
+        "type": "move_ended",
+        "from": step.lane.stage,
+        "to": move["to"],
+        "attempt": move["attempt"],
+        "passed": passed,
+        "check": check,
+        "reason": reason,
+    }
     if not passed and node_of(step.stage).get("worker") == "model":
-        about["tell"] = f"The move to {move['to']} was blocked: {reason}"
-    step.add("move_ended", **about, passed=passed, check=check, reason=reason)
+        fact["tell"] = f"The move to {move['to']} was blocked: {reason}"
+    step.add(fact)
 
 
-def block(step: Step, check: str | None, reason: str) -> str | None:
+def block(step: Step, check: str | None, reason: str) -> Route | None:
     move = step.lane.memo["move"]
     end_move(step, check=check, reason=reason)
     if move["attempt"] < node_of(step.stage)["exits"][move["to"]]["max_attempts"]:
@@ -107,24 +128,24 @@ def block(step: Step, check: str | None, reason: str) -> str | None:
     return step.fall_back("on_max_turns", f"attempt {move['attempt']} to move to {move['to']!r} was the last: {reason}")
 
 
-def _why(failure: Json) -> str:
+def _why(failure: CheckResult) -> str:
     detail = f": {failure['detail']}" if failure["detail"] else ""
     return f"{failure['id']} ({failure['kind']}: {excerpt(failure['summary'], 200)}) failed{detail}"
 
 
 def _is_stale(step: Step) -> bool:
     """A move never outlives its execution, so a fork inherits no sign-off and a resume no old result."""
-    return "move" in step.lane.memo and bool(step.lane.memo["move"]["since"] != step.run.epoch_at)
+    return "move" in step.lane.memo and step.lane.memo["move"]["since"] != step.run.epoch_at
 
 
-def _end(step: Step, result: Any) -> str:
-    (ending,) = step.stage.endings
-    if ending == "completed":
-        return step.end(ending, result=result)
+def _end(step: Step, result: Any) -> Route:
+    if "completed" in step.stage.endings:
+        return step.end("completed", result=result)
+    ending: Ending = "rejected" if "rejected" in step.stage.endings else "failed"
     return step.end(ending, ending, f"the run ended at {step.lane.stage!r}")
 
 
-def _await_worker(step: Step) -> str:
+def _await_worker(step: Step) -> Route:
     until = step.deadline("worker", step.stage.timeout)
     if step.now < until:
         return step.wait("worker", until)
@@ -134,13 +155,13 @@ def _await_worker(step: Step) -> str:
 # A model as the worker
 
 
-def _transfers(step: Step) -> list[Json]:
+def _transfers(step: Step) -> list[Call]:
     lane, names = step.lane, [HANDOFF_PREFIX + target for target in node_of(step.stage)["exits"]]
     calls = [] if lane.proposal or lane.pending else lane.calls_in("proposed")
     return [call for call in calls if call["name"] in names]
 
 
-def _transfer(step: Step, calls: list[Json]) -> None:
+def _transfer(step: Step, calls: list[Call]) -> None:
     """The turn's other calls run first, and the move after them."""
     first, *others = calls
     target, args = first["name"].removeprefix(HANDOFF_PREFIX), first["args"]
@@ -154,29 +175,31 @@ def _transfer(step: Step, calls: list[Json]) -> None:
 # One check
 
 
-def _begin(step: Step, check: Json) -> None:
-    kind, move = check["type"], step.lane.memo.get("move", {})
-    if nodes.evidence(check) == "claimed" and (move.get("confirmed") or not nodes.needs_confirming(check)):
+def _begin(step: Step, check: Check) -> None:
+    kind, move = check["type"], step.lane.memo.get("move")
+    if nodes.evidence(check) == "claimed" and ((move and move["confirmed"]) or not nodes.needs_confirming(check)):
         return record(step, check, True)
     try:
         args = _arguments(check.get("args", {}), step.run.state)
     except KeyError as missing:
         return record(step, check, False, f"state.{missing.args[0]} is not set")
     ask = step.new_id(0)
-    step.add("check_began", id=check["id"], ask=ask)
+    step.add({"type": "check_began", "id": check["id"], "ask": ask})
     if kind == "tool":
-        step.add("requested", request={"kind": "calls"}, calls=[{"id": ask, "name": check["name"], "args": args}])
+        call = ProposedCall(id=ask, name=check["name"], args=args)
+        step.add({"type": "requested", "request": {"kind": "calls"}, "calls": [call]})
     elif kind == "manual":
-        step.add("requested", request={"kind": "manual"}, calls=[{"id": ask, "name": "manual", "args": _case(step)}])
+        step.add({"type": "requested", "request": {"kind": "manual"}})
     elif nodes.evidence(check) == "judged":
         system = _REVIEWER + verdicts.how_to_answer(check)
-        step.add("requested", request={"kind": "generate", "system": system, "prompt": _review_prompt(step, check)})
+        review = Generate(kind="generate", system=system, prompt=_review_prompt(step, check))
+        step.add({"type": "requested", "request": review})
     return None
 
 
-def _follow(step: Step, check: Json) -> str | None:
-    proposal = step.lane.proposal or {}
-    if proposal.get("kind") == "fault":
+def _follow(step: Step, check: Check) -> Route | None:
+    proposal = step.lane.proposal
+    if proposal and proposal["kind"] == "fault":
         record(step, check, False, proposal["message"])
     elif check["type"] == "tool":
         (result,) = step.lane.answer
@@ -185,7 +208,7 @@ def _follow(step: Step, check: Json) -> str | None:
         record(step, check, result["status"] == "ok" and good, excerpt(result["data"], DETAIL_CHARS // 2))
     elif check["type"] == "manual":
         return _sign_off(step, check)
-    elif nodes.evidence(check) == "judged":
+    elif proposal and proposal["kind"] == "response" and nodes.evidence(check) == "judged":
         text = proposal["text"]
         objection = verdicts.objection(check, text) if proposal["stop"] == "end" else "the review is unfinished"
         record(step, check, not objection, f"{objection}\n{text}" if objection else text)
@@ -194,25 +217,18 @@ def _follow(step: Step, check: Json) -> str | None:
     return None
 
 
-def _sign_off(step: Step, check: Json) -> str | None:
-    """It waits in the lane as a call does, so that the inbox, votes and callback links all serve it. It never runs."""
-    if not step.lane.calls:  # the run ended meanwhile, which denied the call, and has been forked since
+def _sign_off(step: Step, check: Check) -> Route | None:
+    if not step.lane.pending:  # the run ended meanwhile, and has been forked since
         record(step, check, False, "nobody signed it off")
         return None
-    (call,) = step.lane.calls
-    if call["state"] == "proposed":
-        terms = {key: check[key] for key in ("approvers", "group", "timeout") if key in check}
-        shown = {"args": call["args"], "digest": "", "amounts": {}}
-        step.add("decision", call_id=call["id"], name="manual", decision="interrupt", **shown)
-        request_approval(step, call, [Decision.interrupt(fill(check["prompt"], step.run.state).strip(), **terms)])
-    approval = call["approval"]
+    subject = step.lane.sign_off or _ask_approvers(step, check)
+    approval = subject["approval"]
     if approval["status"] == "approved":
         record(step, check, True, f"approved by {', '.join(vote['by'] for vote in approval['votes'])}")
         return None
-    if approval["status"] == "open" and step.now < approval["until"]:
-        return step.wait("approval", approval["until"])
     if approval["status"] == "open":
-        step.add("approval_expired", call_id=call["id"], approval_id=approval["approval_id"])
+        if route := approvals.wait_or_expire(step, subject):
+            return route
         edge, detail = "on_timeout", "nobody decided in time"
     else:
         edge, detail = "on_approval_denied", f"denied{': ' + approval['comment'] if approval['comment'] else ''}"
@@ -223,6 +239,14 @@ def _sign_off(step: Step, check: Json) -> str | None:
     if "move" in step.lane.memo:
         end_move(step, check=check["id"], reason=reason)
     return step.fall_back(edge, reason)
+
+
+def _ask_approvers(step: Step, check: Check) -> Subject:
+    ask, prompt = step.lane.memo["running"]["ask"], fill(check["prompt"], step.run.state).strip()
+    terms = Decision.interrupt(prompt, check.get("approvers", 1), check.get("group"), check.get("timeout", DAY))
+    subject = Subject(id=ask, n=step.run.call_count - 1, name="manual", validated=_case(step))
+    approvals.request(step, subject, "", [terms])
+    return step.lane.subject(ask)
 
 
 def _case(step: Step) -> Json:
@@ -237,13 +261,13 @@ def _case(step: Step) -> Json:
     return {"node": step.lane.stage, "to": move["to"], "note": move["note"], "checks": checks}
 
 
-def _review_prompt(step: Step, check: Json) -> str:
-    run, move = step.run, step.lane.memo.get("move", {})
+def _review_prompt(step: Step, check: Check) -> str:
+    run, move = step.run, step.lane.memo.get("move")
     material = {
         "task": run.message,
         "phase": fill(node_of(step.stage)["prompt"], run.state),
-        "worker_note": move.get("note", ""),
-        "earlier_checks": move.get("results", []),
+        "worker_note": move["note"] if move else "",
+        "earlier_checks": move["results"] if move else [],
     }
     return f"{fill(check['prompt'], run.state).strip()}\n\nThe material, as JSON:\n{dumps(material)}"
 

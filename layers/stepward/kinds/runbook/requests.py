@@ -1,14 +1,15 @@
-"""The worker's side of a node. As in `people`, each function adds facts or raises `Refusal`."""
+"""The worker's side of a node. As in `engine.operators`, each function adds facts or raises `Refusal`."""
 
-from difflib import get_close_matches
 from typing import Any
 
-from stepward.engine.operators import describe, require_open
+from stepward.definition.nodes import Check
+from stepward.engine.operators import require_open
 from stepward.engine.step import Step
-from stepward.errors import Refusal
-from stepward.formats import Json, dumps
+from stepward.errors import BadInput, Conflict, Forbidden
+from stepward.formats import dumps
 from stepward.kinds.runbook import moves, nodes
 from stepward.kinds.runbook.nodes import node_of
+from stepward.values.hints import did_you_mean
 
 MAX_DYNAMIC_CHECKS = 50
 MAX_DYNAMIC_BYTES = 64 * 1024
@@ -18,23 +19,23 @@ def ask_to_move(step: Step, target: str, note: str, *, confirmed: bool) -> None:
     node, stage = node_of(step.stage), step.lane.stage
     require_open(step.run)
     if target not in node["exits"]:  # the hint names no node but this one's neighbours
-        hint = "".join(f"; did you mean {match!r}?" for match in get_close_matches(target, node["exits"], 1))
+        hint = did_you_mean(target, node["exits"])
         exits = ", ".join(node["exits"]) or "nowhere"
-        raise Refusal(409, "no_such_edge", f"{stage!r} has no edge to {target[:80]!r}; it leads to {exits}{hint}")
+        raise Conflict("no_such_edge", f"{stage!r} has no edge to {target[:80]!r}; it leads to {exits}{hint}")
     _require_idle(step)
     if missing := nodes.missing_dynamic(node, step.lane.memo):
-        raise Refusal(409, "checks_required", f"{stage!r} needs {missing} more blocking check(s) of your own: add them")
+        raise Conflict("checks_required", f"{stage!r} needs {missing} more blocking check(s) of your own: add them")
     moves.request(step, target, note, confirmed=confirmed)
 
 
 def report(step: Step, ask: str, passed: bool, detail: str) -> None:
     """Only for the check that is waited for, and only if the worker is who runs it."""
     require_open(step.run)
-    check, running = nodes.due(step.stage, step.lane), step.lane.memo.get("running", {})
-    if check is None or running.get("ask") != ask:
-        raise Refusal(409, "not_awaited", f"no report on {ask[:80]!r} is awaited; {describe(step.run)}")
+    check, running = nodes.due(step.stage, step.lane), step.lane.memo.get("running")
+    if check is None or running is None or running["ask"] != ask:
+        raise Conflict("not_awaited", f"no report on {ask[:80]!r} is awaited; {step.run.standing}")
     if nodes.evidence(check) not in ("reported", "claimed"):
-        raise Refusal(403, "not_yours_to_report", f"{check['id']} needs {nodes.evidence(check)} evidence, not a report")
+        raise Forbidden("not_yours_to_report", f"{check['id']} needs {nodes.evidence(check)} evidence, not a report")
     _require_turn(step)
     if len(detail) > nodes.DETAIL_CHARS:  # tokens are longer than what they replace, and the end matters most
         headline = detail.partition("\n")[0][:200]
@@ -47,34 +48,34 @@ def abandon(step: Step) -> None:
     require_open(step.run)
     check = nodes.due(step.stage, step.lane)
     if check is None or "move" not in step.lane.memo:
-        raise Refusal(409, "no_move", f"no move is under way; {describe(step.run)}")
+        raise Conflict("no_move", f"no move is under way; {step.run.standing}")
     if check["type"] != "manual" or not step.run.open_approvals():
         _require_turn(step)
     moves.record(step, {**check, "blocking": True}, False, "the worker abandoned the move")
 
 
-def add_checks(step: Step, checks: list[Json], basis: Any) -> None:
+def add_checks(step: Step, checks: list[Check], basis: Any) -> None:
     """Checks can only be added. One that is there already is skipped, so that a retry changes nothing."""
     node, memo = node_of(step.stage), step.lane.memo
     require_open(step.run)
     if "dynamic" not in node:
-        raise Refusal(409, "no_dynamic_checks", f"{step.lane.stage!r} has no dynamic_before_transfer")
+        raise Conflict("no_dynamic_checks", f"{step.lane.stage!r} has no dynamic_before_transfer")
     _require_idle(step)
     if node["dynamic"]["require_basis"] and not (basis or memo.get("basis")):
-        raise Refusal(422, "invalid_checks", "basis: this node needs one, saying what the checks are based on")
+        raise BadInput("invalid_checks", "basis: this node needs one, saying what the checks are based on")
     kept = list(memo.get("dynamic", []))
     for index, check in enumerate(checks):
         if problem := _unfit(step, check):
-            raise Refusal(422, "invalid_checks", f"checks.{index}: {problem}")
+            raise BadInput("invalid_checks", f"checks.{index}: {problem}")
         kept += [] if check in kept else [check]
     if len(kept) > MAX_DYNAMIC_CHECKS or len(dumps([kept, basis]).encode()) > MAX_DYNAMIC_BYTES:
         limit = f"{MAX_DYNAMIC_CHECKS} checks and {MAX_DYNAMIC_BYTES} bytes"
-        raise Refusal(422, "invalid_checks", f"checks: a visit may add {limit} at most")
+        raise BadInput("invalid_checks", f"checks: a visit may add {limit} at most")
     if fresh := kept[len(memo.get("dynamic", [])) :]:
-        step.add("checks_added", checks=fresh, basis=basis)
+        step.add({"type": "checks_added", "checks": fresh, "basis": basis})
 
 
-def _unfit(step: Step, check: Json) -> str | None:
+def _unfit(step: Step, check: Check) -> str | None:
     node = node_of(step.stage)
     rules, least = node["dynamic"], node.get("min_evidence")
     if check["type"] not in rules["allow_types"]:
@@ -93,16 +94,16 @@ def _unfit(step: Step, check: Json) -> str | None:
 
 def _require_turn(step: Step) -> None:
     run, wait = step.run, step.lane.wait
-    if run.paused_for != "worker" or run.hold or run.goto or not wait:
-        state = "the run has been paused" if run.hold else describe(run)
-        raise Refusal(409, "not_workers_turn", f"{state}, and takes this only when paused for worker")
+    if run.paused_for != "worker" or run.paused_by or run.goto or not wait:
+        state = "the run has been paused" if run.paused_by else run.standing
+        raise Conflict("not_workers_turn", f"{state}, and takes this only when paused for worker")
     if step.now >= wait["until"]:
-        raise Refusal(409, "expired", "the worker's time at this node has run out")
+        raise Conflict("expired", "the worker's time at this node has run out")
 
 
 def _require_idle(step: Step) -> None:
     if move := step.lane.memo.get("move"):
-        raise Refusal(409, "move_under_way", f"a move to {move['to']!r} is under way: finish it, or abandon it")
+        raise Conflict("move_under_way", f"a move to {move['to']!r} is under way: finish it, or abandon it")
     _require_turn(step)
     if check := nodes.due(step.stage, step.lane):
-        raise Refusal(409, "hook_due", f"{check['id']} of {step.lane.stage!r} waits for your report first")
+        raise Conflict("hook_due", f"{check['id']} of {step.lane.stage!r} waits for your report first")

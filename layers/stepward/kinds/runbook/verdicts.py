@@ -2,7 +2,7 @@
 
 import re
 
-from stepward.formats import Json
+from stepward.definition.nodes import Check
 
 _BEFORE = r"^[ \t*_`#]*+(?:(?i:(?:final )?(?:verdict|result|decision|status))[*_`]*+:[ \t*_`]*+)?"
 _HEDGE = r"(?i:no|not|false|fail|failed|but|if|only|unless|once|pending)\b(?! (?:issues|problems|concerns))"
@@ -11,18 +11,18 @@ _REFUSAL = re.compile(rf"{_BEFORE}(FAIL(?:ED)?|REJECT(?:ED)?|DENIED)(?![^\W_])",
 _NEGATION = re.compile(r"(?:(?:not|never|n['\u2019]t)[\s*_`]+(?:(?:be|been|yet)\s+)*|\b(?:un|non|dis)-?)\Z", re.I)
 
 
-def has_markers(check: Json) -> bool:
+def has_markers(check: Check) -> bool:
     return "accept_contains" in check or "accept_regex" in check
 
 
-def how_to_answer(check: Json) -> str:
+def how_to_answer(check: Check) -> str:
     """For a model that reviews. A pattern cannot be put into words, so its check's prompt must do that."""
     if "accept_contains" in check:
         return f" If your verdict is {check['accept_contains'].strip()}, write that alone on the first line."
     return "" if has_markers(check) else " Write PASS or FAIL alone on the first line, then your reason."
 
 
-def objection(check: Json, text: str) -> str | None:
+def objection(check: Check, text: str) -> str | None:
     """Why the review does not accept, or None if it does."""
     markers = []
     if not has_markers(check) and not re.match(f"{_BEFORE}(?i:PASS){_AFTER}", text.lstrip(), re.MULTILINE):

@@ -1,22 +1,25 @@
 """The current node as its worker is shown it. Of any other node it holds the name, at most."""
 
 from stepward.definition.graph import Stage
+from stepward.definition.nodes import Check
 from stepward.engine.prompt import fill
 from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward.kinds.runbook import nodes
 from stepward.ledger import timestamp
 
-_TEXTS = ("prompt", "text")
-
 
 def node_view(run: Run, stage: Stage) -> Json:
     node, lane = nodes.node_of(stage), run.main
-    move, used = None if run.ending else lane.memo.get("move"), nodes.attempts(run)
+    move, used = None if run.ending else lane.memo.get("move"), run.attempts
 
-    def shown(check: Json) -> Json:
-        check = {**check, **{key: fill(check[key], run.state) for key in _TEXTS if key in check}}
-        check |= {"items": [fill(item, run.state) for item in check["items"]]} if "items" in check else {}
+    def shown(check: Check) -> Json:
+        check = check.copy()
+        for key in ("prompt", "text"):
+            if key in check:
+                check[key] = fill(check[key], run.state)
+        if "items" in check:
+            check["items"] = [fill(item, run.state) for item in check["items"]]
         facts = {"evidence": nodes.evidence(check), "confirm": nodes.needs_confirming(check)}
         return {**check, **facts, "summary": nodes.summary(check)}
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 
 from stepward.formats import Json
-from stepward.journal.fold import SHOWN
+from stepward.journal.calls import Subject
+from stepward.journal.facts import Fact
 from stepward.journal.state import Run
 from stepward.ledger import timestamp
 from stepward.limits import WINDOW
 from stepward.tools import idempotency_key
+from stepward.views import responses
 
 
-def approval_view(run: Run, call: Json) -> Json:
+def approval_view(run: Run, call: Subject) -> responses.Approval:
     approval = call["approval"]
     return {
         "approval_id": approval["approval_id"],
@@ -20,7 +22,7 @@ def approval_view(run: Run, call: Json) -> Json:
         "name": call["name"],
         "args": call["validated"],
         "reason": approval["reason"],
-        "already_ran": run.ran.get(call["name"], {}).get("count", 0),
+        "already_ran": run.ran[call["name"]]["count"] if call["name"] in run.ran else 0,
         "votes": len(approval["votes"]),
         "voters": [vote["by"] for vote in approval["votes"]],
         "required": max(need["approvers"] for need in approval["needs"]),
@@ -30,9 +32,9 @@ def approval_view(run: Run, call: Json) -> Json:
     }
 
 
-def edits_view(call: Json, facts: Iterable[Json]) -> list[Json]:
+def edits_view(call: Subject, facts: Iterable[Fact]) -> list[responses.Edit]:
     """Who changed a call's arguments, from what and to what, oldest first. `facts` are all that led here."""
-    edits: list[Json] = []
+    edits: list[responses.Edit] = []
     shown: Json = {}
     editor, suffix = None, f"-{call['n']}"  # a call's id changes at a restart, but its approvals' ids all end alike
     for fact in facts:
@@ -47,33 +49,38 @@ def edits_view(call: Json, facts: Iterable[Json]) -> list[Json]:
     return edits
 
 
-def run_view(run: Run, facts: Iterable[Json]) -> Json:
+def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
     """`facts` are those of the records in `run.shown`, oldest first."""
-    messages, results = list[Json](), dict[int, Json]()
+    messages, results = list[responses.ChatMessage](), dict[int, responses.ToolResult]()
     unresolved = {call["id"] for lane in run.lanes.values() for call in lane.calls_in("unknown")}
     for fact in facts:
-        if SHOWN.get(fact["type"]) == "messages":
-            messages.append({"role": "user" if fact["type"] == "message" else "assistant", "content": fact["text"]})
-        elif fact["type"] in SHOWN and not fact.get("handoff"):
-            shown = {name: fact[name] for name in ("call_id", "name", "args")}
-            shown |= {"status": fact.get("status", "unknown"), "data": fact["data"], "messages_before": len(messages)}
-            if fact["type"] == "outcome_unknown":  # one that a fork inherited is its parent's to resolve
-                own = fact["call_id"] in unresolved
-                shown["idempotency_key"] = idempotency_key(run.run_id, fact["call_id"]) if own else None
-            results[fact["n"]] = shown
+        match fact["type"]:
+            case "message" | "said" | "answered":
+                messages.append({"role": "user" if fact["type"] == "message" else "assistant", "content": fact["text"]})
+            case "tool_result" | "outcome_unknown" if not fact.get("handoff"):
+                results[fact["n"]] = shown = responses.ToolResult(
+                    call_id=fact["call_id"],
+                    name=fact["name"],
+                    args=fact["args"],
+                    status=fact["status"] if fact["type"] == "tool_result" else "unknown",
+                    data=fact["data"],
+                    messages_before=len(messages),
+                )
+                if fact["type"] == "outcome_unknown":  # one that a fork inherited is its parent's to resolve
+                    own = fact["call_id"] in unresolved
+                    shown["idempotency_key"] = idempotency_key(run.run_id, fact["call_id"]) if own else None
     for result in results.values():
         result["messages_before"] = max(0, result["messages_before"] - max(0, len(messages) - WINDOW))
-    ending = run.ending or {}
     return {
         "run_id": run.run_id,
         "workflow": run.workflow,
-        "definition": run.definition,
         "parent_run_id": run.parent_run_id,
         "principal": run.principal,
         "stage": run.main.stage,
         "created_at": run.created_at,
         "status": run.status,
         "paused_for": run.paused_for,
+        "definition": run.definition,
         "messages": messages[-WINDOW:],
         "tool_results": [results[n] for n in sorted(results)][-WINDOW:],
         "pending_approvals": [approval_view(run, call) for _, call in run.open_approvals()],
@@ -81,9 +88,9 @@ def run_view(run: Run, facts: Iterable[Json]) -> Json:
         "slots": run.slots,
         "missing_slots": run.missing_slots,
         "breakpoints": run.breakpoints,
-        "result": ending.get("result"),
-        "tokens": run.tokens,
-        "error": ending.get("error"),
+        "result": run.ending["result"] if run.ending else None,
+        "tokens": {"input": run.tokens["input"], "output": run.tokens["output"]},
+        "error": run.ending["error"] if run.ending else None,
         "versions": run.versions,
         "seq": run.seq,
         "ledger_head": run.head,

@@ -1,0 +1,113 @@
+"""A call as the journal knows it, and the approval that it, or a sign-off, may wait for."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from stepward.formats import Json
+
+#: proposed -> allowed -> dispatched -> (unknown ->) done. A call that is denied or invalid goes straight to done.
+Phase = Literal["proposed", "allowed", "dispatched", "unknown", "done"]
+Status = Literal["ok", "error", "denied"]
+Finish = Literal["ok", "error", "unknown"]
+Ballot = Literal["approve", "deny"]
+ApprovalStatus = Literal["open", "approved", "denied", "edited"]
+#: A call's numeric arguments by dotted name, as exact decimals.
+Amounts = dict[str, str]
+
+
+class Need(TypedDict):
+    """What one rule asks of an approval."""
+
+    approvers: int
+    group: str | None
+
+
+class Voter(TypedDict):
+    by: str
+    groups: list[str]
+
+
+class Terms(TypedDict):
+    needs: list[Need]
+    reason: str
+    editable: list[str]
+    self_approval: bool
+    timeout: float
+
+
+class Approval(Terms):
+    """The fold adds `status` and, after a denial, `comment`."""
+
+    approval_id: str
+    digest: str
+    until: float
+    votes: list[Voter]
+    status: NotRequired[ApprovalStatus]
+    comment: NotRequired[str]
+
+
+class Subject(TypedDict):
+    """What people are asked to approve: a call, or a sign-off, which is nothing more than this."""
+
+    id: str
+    #: Its place among all that the run has asked for.
+    n: int
+    name: str
+    validated: NotRequired[Json]
+    approval: NotRequired[Approval]
+    #: Whoever last changed the arguments, until the next approval opens with their vote.
+    editor: NotRequired[Voter]
+    #: The approval that an edit closed. Later ones ask for at least as much.
+    before_edit: NotRequired[Approval]
+
+
+class ProposedCall(TypedDict):
+    """`args` is whatever was sent. The call gets its `id` when it is recorded."""
+
+    id: NotRequired[str]
+    name: str
+    args: Any
+
+
+class Result(TypedDict):
+    status: Status
+    data: Any
+    #: Only if it is "ok": whether it had an effect.
+    happened: NotRequired[bool]
+
+
+class Call(Subject):
+    args: Any
+    phase: Phase
+    #: The id that the conversation knows it by. `id` changes when a run is restarted.
+    ref: str
+    digest: NotRequired[str]
+    amounts: NotRequired[Amounts]
+    tokens: NotRequired[list[str]]
+    #: The state has changed since it was allowed.
+    stale: NotRequired[bool]
+    dispatches: NotRequired[int]
+    result: NotRequired[Result]
+
+
+class Finished(TypedDict):
+    """What a tool's Lambda leaves beside the grant."""
+
+    status: Finish
+    data: Any
+    ms: NotRequired[int]
+    #: New personal data in the result, on its way to the vault.
+    ciphertexts: NotRequired[dict[str, str]]
+
+
+class Outcome(TypedDict):
+    """What a dispatched call's grant says."""
+
+    state: Literal["open", "claimed", "void", "done"]
+    #: Of a "claimed" one.
+    deadline: NotRequired[float]
+    #: Of a "done" one.
+    finished: NotRequired[Finished]
+
+
+def approval_is(subject: Subject, status: ApprovalStatus) -> bool:
+    return "approval" in subject and subject["approval"]["status"] == status

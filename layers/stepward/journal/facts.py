@@ -1,0 +1,408 @@
+"""Every fact that a record can hold. `docs/ledger.md` says what each means.
+
+These types are the stored format: a field may be added as `NotRequired`, and none may be changed or removed.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict, get_args
+
+from stepward.definition.graph import Effect
+from stepward.definition.nodes import Check
+from stepward.formats import Json
+from stepward.journal.calls import Amounts, Approval, Ballot, ProposedCall, Status
+from stepward.journal.memory import CheckResult
+from stepward.journal.proposals import CodeProposal, Request, Stop
+
+Ending = Literal["completed", "failed", "rejected", "cancelled"]
+#: The waits that people see, most pressing first.
+Pause = Literal["outcome_unknown", "approval", "reply", "breakpoint", "request", "worker"]
+#: A run that sleeps, or waits for a tool's claim to end, is still running.
+WaitReason = Pause | Literal["sleep", "claim"]
+Verdict = Literal["allow", "interrupt", "reject", "invalid", "violation"]
+
+
+class _Fact(TypedDict):
+    branch: NotRequired[str]
+
+
+class _Pins(_Fact):
+    definition: str
+    manifest: str
+
+
+class _OfCall(_Fact):
+    call_id: str
+
+
+class _Finished(_OfCall):
+    """`n` counts the run's calls, and so gives results their order."""
+
+    n: int
+    name: str
+    args: Any
+
+
+class RunError(TypedDict):
+    code: str
+    message: str
+
+
+class Usage(TypedDict):
+    input: int
+    output: int
+
+
+class BranchOutcome(TypedDict, total=False):
+    """Either `value`, or the other two."""
+
+    value: Any
+    fallback: str
+    message: str
+
+
+_Between = TypedDict("_Between", {"from": str, "to": str})
+
+
+class LastMove(_Between):
+    attempt: int
+    passed: bool
+    check: str | None
+    reason: str
+
+
+# The run as a whole
+
+
+class Started(_Pins):
+    type: Literal["started"]
+    workflow: str
+    stage: str
+    state: Json
+    #: How many messages the fold keeps.
+    keep: int | None
+    machine: str
+    principal: str
+    via: str
+    created_at: str
+    root: str
+    request: str
+    now: float
+
+
+class Began(_Pins):
+    type: Literal["began"]
+    versions: dict[str, str]
+    keep: int | None
+    stage: str
+
+
+class Closing(_Fact, RunError):
+    type: Literal["closing"]
+    status: Ending
+
+
+class Ended(_Fact):
+    type: Literal["ended"]
+    status: Ending
+    result: Any
+    error: RunError | None
+
+
+class Inherited(_Fact):
+    type: Literal["inherited"]
+    run_id: str
+    seq: int
+    hash: str
+    facts: list["Fact"]
+
+
+class Forked(_Fact):
+    type: Literal["forked"]
+    parent_run_id: str
+    created_at: str
+    request: str
+
+
+class Restarted(_Pins):
+    type: Literal["restarted"]
+    epoch: int
+    now: float
+    tag: str
+    migrated: bool
+    machine: str
+
+
+class Acknowledged(_OfCall):
+    type: Literal["acknowledged"]
+    name: str
+    amounts: Amounts
+
+
+class BreakpointsSet(_Fact):
+    type: Literal["breakpoints_set"]
+    stages: list[str]
+
+
+class PauseRequested(_Fact):
+    type: Literal["pause_requested"]
+    by: str
+
+
+class GotoRequested(_Fact):
+    type: Literal["goto_requested"]
+    to: str
+    edge: str
+
+
+class Resumed(_Fact):
+    type: Literal["resumed"]
+
+
+class Revealed(_Fact):
+    type: Literal["revealed"]
+    tokens: list[str]
+    reason: str
+
+
+class Erased(_Fact):
+    type: Literal["erased"]
+
+
+RunFact = Started | Began | Closing | Ended | Inherited | Forked | Restarted | Acknowledged
+OperatorFact = BreakpointsSet | PauseRequested | GotoRequested | Resumed | Revealed | Erased
+
+# Moving between stages
+
+
+class Routed(_Fact):
+    type: Literal["routed"]
+    route: str
+    events: int
+    notify: NotRequired[bool]
+    #: [tool, call id] of each call that is sent.
+    calls: NotRequired[list[list[str]]]
+    until: NotRequired[float]
+
+
+class Waiting(_Fact):
+    type: Literal["waiting"]
+    reason: WaitReason
+    until: float
+
+
+class Entered(_Fact):
+    type: Literal["entered"]
+    stage: str
+
+
+class Moved(_Fact, _Between):
+    type: Literal["moved"]
+    edge: str
+    reason: NotRequired[str]
+    goto: NotRequired[bool]
+
+
+class StateSet(_Fact):
+    type: Literal["state_set"]
+    state: Json
+    edited: NotRequired[bool]
+
+
+class SlotsSet(_Fact):
+    type: Literal["slots_set"]
+    slots: Json
+    missing: list[str]
+
+
+class Branched(_Fact):
+    type: Literal["branched"]
+    branches: list[str]
+
+
+class BranchEnded(_Fact):
+    type: Literal["branch_ended"]
+    outcome: BranchOutcome
+
+
+StageFact = Routed | Waiting | Entered | Moved | StateSet | SlotsSet | Branched | BranchEnded
+
+# What is proposed and said
+
+
+class ModelResponded(_Fact):
+    type: Literal["model_response"]
+    text: str
+    calls: list[ProposedCall]
+    usage: Usage
+    stop: Stop
+    model: str
+    ms: int
+    extra: NotRequired[Any]
+    cached: NotRequired[bool]
+    trimmed: NotRequired[int]
+
+
+class Proposed(_Fact):
+    type: Literal["proposed"]
+    proposal: CodeProposal
+
+
+class Fault(_Fact, RunError):
+    type: Literal["fault"]
+
+
+class Accepted(_Fact):
+    type: Literal["accepted"]
+    unusable: NotRequired[str]
+    ask_again: NotRequired[str]
+
+
+class Requested(_Fact):
+    type: Literal["requested"]
+    request: Request
+    turns: NotRequired[int]
+    calls: NotRequired[list[ProposedCall]]
+
+
+class Fulfilled(_Fact):
+    type: Literal["fulfilled"]
+    result: Any
+
+
+class UserMessage(_Fact):
+    type: Literal["message"]
+    text: str
+    #: Hashes of the idempotency key, and of the request that bore it.
+    key: NotRequired[str]
+    request: NotRequired[str]
+
+
+class Spoken(_Fact):
+    type: Literal["heard", "said", "answered"]
+    text: str
+
+
+WorkerFact = ModelResponded | Proposed | Fault
+TurnFact = WorkerFact | Accepted | Requested | Fulfilled | UserMessage | Spoken
+
+# A batch of calls, and approvals
+
+
+class Decided(_OfCall):
+    """A call that is "invalid" or a "violation" has only a `reason`."""
+
+    type: Literal["decision"]
+    name: str
+    decision: Verdict
+    reason: NotRequired[str]
+    rules: NotRequired[list[str]]
+    tokens: NotRequired[list[str]]
+    args: NotRequired[Json]
+    digest: NotRequired[str]
+    amounts: NotRequired[Amounts]
+
+
+class EdgeDue(_Fact):
+    """A handoff has a `target`, and a fallback a `message`."""
+
+    type: Literal["edge_due"]
+    edge: str
+    target: NotRequired[str]
+    message: NotRequired[str]
+
+
+class ApprovalRequested(_OfCall):
+    type: Literal["approval_requested"]
+    name: str
+    args: Json
+    approval: Approval
+
+
+class ApprovalExpired(_OfCall):
+    type: Literal["approval_expired"]
+    approval_id: str
+
+
+class Voted(_OfCall):
+    type: Literal["vote"]
+    approval_id: str
+    decision: Ballot
+    by: str
+    groups: list[str]
+    comment: str
+    args: NotRequired[Json]
+
+
+class Dispatched(_Fact):
+    type: Literal["dispatched"]
+    call_ids: list[str]
+
+
+class Voided(_OfCall):
+    type: Literal["voided"]
+
+
+class OutcomeUnknown(_Finished):
+    type: Literal["outcome_unknown"]
+    data: Any
+    amounts: Amounts
+
+
+class ToolResult(_Finished):
+    type: Literal["tool_result"]
+    status: Status
+    data: Any
+    ms: NotRequired[int]
+    effect: NotRequired[Effect]
+    amounts: NotRequired[Amounts]
+    handoff: NotRequired[bool]
+    resolved: NotRequired[bool]
+
+
+CallFact = Decided | EdgeDue | ApprovalRequested | ApprovalExpired | Voted | Dispatched | Voided
+ResultFact = OutcomeUnknown | ToolResult
+
+# A runbook's moves and checks
+
+
+class MoveRequested(_Fact):
+    type: Literal["move_requested"]
+    to: str
+    attempt: int
+    note: str
+    confirmed: bool
+
+
+class CheckBegan(_Fact):
+    type: Literal["check_began"]
+    id: str
+    ask: str
+
+
+class Checked(_Fact, CheckResult):
+    type: Literal["checked"]
+
+
+class EntryFailed(_Fact):
+    type: Literal["entry_failed"]
+
+
+class MoveEnded(_Fact, LastMove):
+    type: Literal["move_ended"]
+    #: What a model that works at the node is told.
+    tell: NotRequired[str]
+
+
+class ChecksAdded(_Fact):
+    type: Literal["checks_added"]
+    checks: list[Check]
+    basis: Any
+
+
+CheckFact = MoveRequested | CheckBegan | Checked | EntryFailed | MoveEnded | ChecksAdded
+
+Fact = RunFact | OperatorFact | StageFact | TurnFact | CallFact | ResultFact | CheckFact
+
+
+def names_of(group: object) -> list[str]:
+    """The `type` of each fact in one of the unions above."""
+    return [name for each in get_args(group) for name in get_args(each.__annotations__["type"])]

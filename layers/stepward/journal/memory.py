@@ -1,0 +1,98 @@
+"""What a lane remembers: its conversation, what its body has been told, and its memo."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from stepward.definition.nodes import Check, CheckType, Evidence
+from stepward.formats import Json
+from stepward.journal.calls import ProposedCall
+
+
+class ShownResult(TypedDict):
+    call_id: str
+    text: str
+    is_error: bool
+
+
+class Message(TypedDict):
+    role: Literal["user", "assistant", "tool"]
+    text: NotRequired[str]
+    calls: NotRequired[list[ProposedCall]]
+    results: NotRequired[list[ShownResult]]
+    extra: NotRequired[Any]
+    #: The kit wrote it to the model, in the user's place.
+    note: NotRequired[bool]
+
+
+class Replayed(TypedDict):
+    """How a replay knows a request again, and names it if it does not."""
+
+    digest: str
+    what: str
+
+
+class Round(TypedDict):
+    request: Replayed
+    result: Any
+
+
+class Note(TypedDict):
+    """Something that a body said or read without waiting."""
+
+    kind: Literal["say", "now", "uuid"]
+    value: Any
+
+
+class CheckResult(TypedDict):
+    id: str
+    kind: CheckType
+    summary: str
+    evidence: Evidence
+    blocking: bool
+    passed: bool
+    detail: str
+
+
+class Move(TypedDict):
+    to: str
+    attempt: int
+    note: str
+    confirmed: bool
+    #: When the execution began in which it was asked for.
+    since: float
+    results: list[CheckResult]
+
+
+class RunningCheck(TypedDict):
+    id: str
+    #: What a report on it must name.
+    ask: str
+
+
+class Memo(TypedDict, total=False):
+    """The working memory of one visit. Each kind of stage uses its own keys."""
+
+    # A collecting stage's:
+    begun: bool
+    asked: str | None
+    question: str
+    awaits: Literal["reply", "extraction", "phrasing"]
+    #: What goes before a question that is being phrased.
+    preface: str
+    #: Slots to ask for although they are not missing.
+    again: list[str]
+    #: A digression's values for slots that belong to another stage.
+    own: Json
+    #: The body may run.
+    done: bool
+
+    # A runbook node's:
+    #: The results of `in_hook`.
+    entry: list[CheckResult]
+    move: Move
+    running: RunningCheck
+    #: Moves asked for, by target, in the execution that began at `since`.
+    attempts: dict[str, int]
+    since: float
+    #: The checks that the worker has added, and what they are based on.
+    dynamic: list[Check]
+    basis: Any

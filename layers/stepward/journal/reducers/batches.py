@@ -1,0 +1,102 @@
+"""Facts about a batch of calls: decisions, approvals, dispatch and results."""
+
+from typing import assert_never
+
+from stepward.journal.calls import Approval, Voter
+from stepward.journal.facts import CallFact, Decided, ResultFact, Voted
+from stepward.journal.history import excerpt
+from stepward.journal.memory import ShownResult
+from stepward.journal.reducers.shared import count_call, fulfil, remember, spent, wake
+from stepward.journal.state import Lane, Run
+
+
+def of_call(run: Run, lane: Lane, fact: CallFact) -> None:
+    match fact["type"]:
+        case "decision":
+            _decision(lane, fact)
+        case "edge_due":
+            lane.then = fact
+        case "approval_requested":
+            if lane.awaits("manual"):
+                n = run.call_count - 1
+                lane.sign_off = {"id": fact["call_id"], "n": n, "name": fact["name"], "validated": fact["args"]}
+            subject = lane.subject(fact["call_id"])
+            subject["approval"] = {**fact["approval"], "status": "approved" if _is_met(fact["approval"]) else "open"}
+            subject.pop("editor", None)
+        case "approval_expired":
+            pass
+        case "vote":
+            _vote(run, lane, fact)
+        case "dispatched":
+            for call in map(lane.call, fact["call_ids"]):
+                spent(run, lane)["tool_calls"] += call["phase"] != "dispatched"
+                call.update({"phase": "dispatched", "dispatches": call.get("dispatches", 0) + 1})
+        case "voided":
+            lane.call(fact["call_id"])["phase"] = "proposed"
+        case _:
+            assert_never(fact)
+
+
+def _decision(lane: Lane, fact: Decided) -> None:
+    if lane.awaits("manual"):  # stored ledgers may have one for a sign-off, which is no call
+        return
+    call = lane.call(fact["call_id"])
+    call.pop("stale", None)
+    if "args" in fact:
+        call.update({"validated": fact["args"], "digest": fact["digest"], "amounts": fact["amounts"]})
+        call["tokens"] = fact.get("tokens", [])
+    if fact["decision"] in ("allow", "interrupt"):
+        call["phase"] = "allowed"
+
+
+def _is_met(approval: Approval) -> bool:
+    """Each rule that interrupted has its own number of votes, from its own group."""
+    return all(
+        sum(need["group"] is None or need["group"] in vote["groups"] for vote in approval["votes"]) >= need["approvers"]
+        for need in approval["needs"]
+    )
+
+
+def _vote(run: Run, lane: Lane, fact: Voted) -> None:
+    approval, voter = lane.subject(fact["call_id"])["approval"], Voter(by=fact["by"], groups=fact["groups"])
+    if fact["decision"] == "deny":
+        approval.update({"status": "denied", "comment": fact["comment"]})
+    elif "args" in fact:
+        approval["status"] = "edited"
+        call = lane.call(fact["call_id"])
+        call.update({"args": fact["args"], "phase": "proposed", "editor": voter, "before_edit": approval})
+    else:
+        approval["votes"].append(voter)
+        approval["status"] = "approved" if _is_met(approval) else "open"
+    if "args" in fact or not lane.open_approvals():
+        wake(run, lane)
+
+
+def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
+    if lane.awaits("manual"):  # as with a decision
+        return
+    call = lane.call(fact["call_id"])
+    if fact["type"] == "outcome_unknown":
+        call["phase"] = "unknown"
+        return
+    call.update({"phase": "done", "result": {"status": fact["status"], "data": fact["data"]}})
+    if fact["status"] == "ok" and not fact.get("handoff"):
+        count_call(run, call["name"], call.get("amounts", {}))
+        call["result"]["happened"] = "effect" in fact
+    if fact.get("resolved") and not lane.calls_in("unknown"):
+        wake(run, lane)
+    if len(lane.calls_in("done")) == len(lane.calls):
+        _close_batch(run, lane)
+
+
+def _close_batch(run: Run, lane: Lane) -> None:
+    """The results go to whoever asked: a body's request, or else the conversation."""
+    calls, lane.calls = lane.calls, []
+    if lane.pending:
+        fulfil(lane, [call["result"] for call in calls])
+        return
+    results: list[ShownResult] = [
+        {"call_id": call["ref"], "text": excerpt(call["result"]["data"]), "is_error": call["result"]["status"] != "ok"}
+        for call in calls
+    ]
+    remember(run, lane, {"role": "tool", "results": results})

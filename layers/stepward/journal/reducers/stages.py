@@ -1,0 +1,68 @@
+"""Facts about moving between stages, and the state that goes with the run."""
+
+from typing import assert_never
+
+from stepward.journal.facts import Moved, Routed, StageFact
+from stepward.journal.state import Lane, Run
+
+
+def of_stage(run: Run, lane: Lane, fact: StageFact) -> None:
+    match fact["type"]:
+        case "routed":
+            _route(run, lane, fact)
+        case "waiting":
+            lane.wait = {"reason": fact["reason"], "until": fact["until"]}
+        case "entered":
+            lane.entered, lane.message = True, run.message
+        case "moved":
+            _move(run, lane, fact)
+        case "state_set":
+            if fact.get("edited"):
+                _before_edit(run, lane)
+            run.state = fact["state"]
+        case "slots_set":
+            run.slots, run.missing_slots = fact["slots"], fact["missing"]
+            run.unread, lane.answer = False, None  # they have been used, and a resumed run must not use them again
+        case "branched":
+            for name in fact["branches"]:
+                run.lanes[name] = Lane(lane.stage, name, entered=True, history=list(lane.history), message=run.message)
+        case "branch_ended":
+            lane.outcome = fact["outcome"]
+        case _:
+            assert_never(fact)
+
+
+def _route(run: Run, lane: Lane, fact: Routed) -> None:
+    lane.previous_step, lane.step, lane.route = lane.step, run.seq, fact
+    run.events += fact["events"]
+    if fact["route"] != "wait":
+        lane.wait = None
+    if fact["route"] == "branches":
+        for each in run.branches:
+            each.previous_step, each.step = -1, run.seq
+
+
+def _move(run: Run, lane: Lane, fact: Moved) -> None:
+    target = Lane(fact["to"], step=lane.step, history=lane.history, forgotten=lane.forgotten)
+    if fact["edge"] == "digress":
+        run.stack.append({"stage": lane.stage, "turns": lane.turns, "memo": lane.memo})
+    elif fact["edge"] == "pop":
+        frame = run.stack.pop()
+        target.entered, target.turns, target.memo, target.message = True, frame["turns"], frame["memo"], run.message
+    else:
+        run.stack, run.missing_slots = [], []
+    if fact["edge"] != "digress":  # which only puts the visit aside
+        run.visits[lane.stage] = run.visits.get(lane.stage, 0) + 1
+    if fact["edge"] == "to" and not fact.get("goto") and f"{lane.stage}:{fact['to']}" not in run.passed:
+        run.passed.append(f"{lane.stage}:{fact['to']}")
+    run.lanes, run.goto = {"": target}, None
+
+
+def _before_edit(run: Run, lane: Lane) -> None:
+    # What a body has asked for so far must replay as it was, so that part still reads the old state.
+    if asked := len(lane.rounds) + bool(lane.pending and "replayed" in lane.pending):
+        lane.earlier_states.append({"requests": asked, "state": run.state})
+    if lane.proposal and lane.proposal["kind"] in ("request", "exit", "settled"):
+        lane.proposal = None
+    for call in (call for each in run.lanes.values() for call in each.calls_in("allowed")):
+        call["stale"] = True  # rules read the state, so they are asked again

@@ -1,0 +1,88 @@
+"""Facts about what is proposed in a stage, and what is said there."""
+
+from typing import assert_never
+
+from stepward.journal.calls import ProposedCall
+from stepward.journal.facts import Accepted, ModelResponded, TurnFact, UserMessage
+from stepward.journal.memory import Message
+from stepward.journal.reducers.shared import fulfil, remember, spent, wake
+from stepward.journal.state import Lane, Run
+from stepward.limits import WINDOW
+
+
+def of_turn(run: Run, lane: Lane, fact: TurnFact) -> None:
+    match fact["type"]:
+        case "model_response":
+            _response(run, lane, fact)
+        case "proposed":
+            lane.proposal = fact["proposal"]
+        case "fault":
+            lane.proposal = {"kind": "fault", "code": fact["code"], "message": fact["message"]}
+        case "accepted":
+            _accept(run, lane, fact)
+        case "requested":
+            lane.pending = fact["request"]
+            lane.turns += fact.get("turns", 0)
+            if lane.awaits("manual"):
+                run.call_count += 1  # a sign-off is numbered with the calls
+            else:
+                _open_batch(run, lane, fact.get("calls", []))
+        case "fulfilled":
+            fulfil(lane, fact["result"])
+        case "message":
+            _message(run, lane, fact)
+        case "heard":  # a reply that was stored as one token, and has turned out to be fit for others to read
+            run.message = lane.message = fact["text"]
+            remember(run, lane, {"role": "user", "text": fact["text"]})
+        case "said":
+            remember(run, lane, {"role": "assistant", "text": fact["text"]})
+        case "answered":
+            pass  # the conversation has the model's response already
+        case _:
+            assert_never(fact)
+
+
+def _open_batch(run: Run, lane: Lane, calls: list[ProposedCall]) -> None:
+    lane.calls = [
+        {"id": call["id"], "ref": call["id"], "n": n, "name": call["name"], "args": call["args"], "phase": "proposed"}
+        for n, call in enumerate(calls, run.call_count)
+    ]
+    run.call_count += len(calls)
+
+
+def _response(run: Run, lane: Lane, fact: ModelResponded) -> None:
+    used, usage = spent(run, lane), fact["usage"]
+    used["responses"] += 1
+    used["tokens"] += usage["input"] + usage["output"]
+    run.tokens = {"input": run.tokens["input"] + usage["input"], "output": run.tokens["output"] + usage["output"]}
+    lane.proposal = {"kind": "response", "text": fact["text"], "stop": fact["stop"]}
+    if lane.pending:  # a body's `generate`, which is no part of the conversation
+        return
+    lane.turns += 1
+    _open_batch(run, lane, fact["calls"])
+    message = Message(role="assistant", text=fact["text"], calls=fact["calls"])
+    if "extra" in fact:
+        message["extra"] = fact["extra"]
+    if fact["calls"] or fact["text"].strip():
+        remember(run, lane, message)
+
+
+def _accept(run: Run, lane: Lane, fact: Accepted) -> None:
+    proposal, lane.proposal = lane.proposal, None
+    if proposal and proposal["kind"] != "response" and proposal["kind"] != "fault":
+        lane.notes += proposal.get("notes", [])
+        lane.memo = proposal.get("memo", lane.memo)
+    lane.strikes = lane.strikes + 1 if fact.get("unusable") else 0
+    if fact.get("ask_again"):
+        remember(run, lane, {"role": "user", "text": fact["ask_again"], "note": True})
+
+
+def _message(run: Run, lane: Lane, fact: UserMessage) -> None:
+    run.message, run.unread = fact["text"], not lane.pending or bool(lane.pending.get("idle"))
+    remember(run, lane, {"role": "user", "text": fact["text"]})
+    if not (lane.pending and "replayed" in lane.pending):
+        lane.message = fact["text"]
+    fulfil(lane, fact["text"])
+    if fact.get("key"):
+        run.keys = dict([*run.keys.items(), (fact["key"], fact["request"])][-WINDOW:])
+    wake(run, lane)

@@ -1,0 +1,158 @@
+"""The shapes of the API's answers. The OpenAPI document is made from them, docstrings and all."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict  # before Python 3.12, pydantic reads only this one
+
+from stepward.formats import Json
+from stepward.journal.calls import Ballot, Status
+from stepward.journal.facts import Pause
+from stepward.journal.state import RunStatus
+
+
+class Problem(TypedDict):
+    """RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+class ChatMessage(TypedDict):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class ToolResult(TypedDict):
+    call_id: str
+    name: str
+    args: Any
+    status: Literal[Status, "unknown"]
+    data: Any
+    messages_before: int
+    """How many of the run's `messages` came before this result."""
+    idempotency_key: NotRequired[str | None]
+    """What the tool was given. Only while unresolved."""
+
+
+class Edit(TypedDict):
+    by: str
+    name: str
+    """The argument that was changed."""
+    before: Any
+    after: Any
+
+
+class Approval(TypedDict):
+    approval_id: str
+    run_id: str
+    workflow: str
+    call_id: str
+    name: str
+    args: Json
+    reason: str
+    already_ran: int
+    """Calls of this tool that have happened, with those that were acknowledged."""
+    edits: NotRequired[list[Edit]]
+    """Oldest first. A callback link does not show them."""
+    votes: int
+    voters: list[str]
+    required: int
+    groups: list[str]
+    editable: list[str]
+    expires_at: str
+
+
+class RunError(TypedDict):
+    code: str
+    message: str
+
+
+class RunSummary(TypedDict):
+    run_id: str
+    workflow: str
+    parent_run_id: str | None
+    principal: str
+    stage: str
+    created_at: str
+    status: RunStatus
+    paused_for: Pause | None
+
+
+class Run(RunSummary):
+    definition: str
+    messages: list[ChatMessage]
+    tool_results: list[ToolResult]
+    pending_approvals: list[Approval]
+    state: Json
+    slots: Json
+    missing_slots: list[str]
+    breakpoints: list[str]
+    result: Any
+    tokens: dict[str, int]
+    error: RunError | None
+    versions: dict[str, str]
+    seq: int
+    ledger_head: str
+    node: NotRequired[Json]
+    """Only in a runbook: the current node and its exits."""
+
+
+class Runs(TypedDict):
+    runs: list[RunSummary]
+    next: str | None
+
+
+class Approvals(TypedDict):
+    approvals: list[Approval]
+    next: str | None
+
+
+class Record(TypedDict):
+    v: int
+    run_id: str
+    seq: int
+    at: str
+    type: str
+    stage: str
+    step: int
+    branch: str
+    epoch: int
+    actor: str
+    snapshot: NotRequired[str]
+    body: str | None
+    """JSON text. Null if it is too large for a page: read it from /body."""
+    prev: str
+    hash: str
+
+
+class Events(TypedDict):
+    events: list[Record]
+    next: int | None
+    """The `after` of the next page."""
+
+
+class BodyPart(TypedDict):
+    text: str
+    next: int | None
+    """The `offset` of the next part."""
+
+
+class WorkflowGraph(TypedDict):
+    definition: str
+    graph: Json
+
+
+class Workflows(TypedDict):
+    workflows: dict[str, WorkflowGraph]
+
+
+class Decided(TypedDict):
+    approval_id: str
+    decision: Ballot
+
+
+class Revealed(TypedDict):
+    values: dict[str, str]

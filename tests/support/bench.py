@@ -1,0 +1,141 @@
+"""The engine with no storage, API or state machine around it, for tests of what it decides.
+
+bench = Bench(folder, flow=..., policy=...)   # compile once, as `write_project` is called
+run = bench.start("agent")
+run.reply(call("pay", amount=5))              # the model's turn; policy then steps until someone else is due
+assert run.route == "tool:pay"
+run.finish().reply("Paid.")                   # the tools return, and the model answers
+"""
+
+import json
+from importlib import import_module
+
+from stepward.engine import advance, approvals
+from stepward.engine.judge import Judge
+from stepward.engine.prompt import build_request
+from stepward.engine.step import Step
+from stepward.handlers.base import declared
+from stepward.handlers.stage import propose
+from stepward.journal.fold import Draft
+from stepward.journal.state import Run
+from stepward.kinds import KINDS
+from stepward.rules import Rule
+from stepward.vault.sealer import Sealer
+from stepward.views.run import run_view
+from stepward_infra.compiler.build import compile_project
+from stepward_infra.compiler.imports import project_modules
+from support.projects import write_project
+
+
+class Bench:
+    def __init__(self, root, **sources):
+        self.manifests = compile_project(write_project(root, **sources)).manifests
+        with project_modules(root):
+            self.judge = Judge(declared("functions.policy", Rule), lambda root, tokens: [])
+            self.workflows = {}
+            for name, manifest in self.manifests.items():
+                module, _, attribute = manifest.source.partition(":")
+                found = module and getattr(import_module(module), attribute)
+                self.workflows[name] = found if isinstance(found, type) or not module else import_module(module)
+
+    def start(self, workflow="agent", message="Hello", state=None, principal="customer"):
+        return BenchRun(self, workflow, message, state or {}, principal)
+
+
+class BenchRun:
+    """Stage bodies run for real. The test plays the model, the tools and the people, in the main lane."""
+
+    def __init__(self, bench, workflow, message, state, principal):
+        self.bench, self.manifest, self.now = bench, bench.manifests[workflow], 1_000_000.0
+        self.run, self.history = Run("r" + "0" * 26), []
+        #: (tool, arguments) of each call that has run.
+        self.ran = []
+        self.sealer = Sealer(lambda: bytes(32), self.manifest.detectors, {})
+        graph = self.manifest.graph
+        started = {"type": "started", "workflow": workflow, "stage": graph.initial, "state": state, "keep": None}
+        started |= {"principal": principal, "root": self.run.run_id, "now": self.now}
+        started |= dict.fromkeys(("definition", "manifest", "machine", "via", "created_at", "request"), "")
+        self.write(lambda step: step.add(started))
+        if message:
+            self.write(lambda step: step.add({"type": "message", "text": message}))
+        self.write(lambda step: advance.begin(step, {}, resuming=False))
+        self.settle()
+
+    def write(self, decide):
+        """Append one record. As in a Lambda, a refusal leaves the run as it was."""
+        step = Step(Draft(Run.from_json(_copy(self.run.to_json())), self.now), self.manifest, KINDS)
+        decide(step)
+        self.run = step.run
+        self.history += step.draft.facts
+        return self
+
+    def settle(self, outcomes=None):
+        """Step policy, and the stage's own code, until a model, a tool or a person is due."""
+        while not self.run.ending:
+            self.write(lambda step: advance.decide(step, self.bench.judge, outcomes or {}))
+            if self.route == "stage":
+                workflow = self.bench.workflows[self.run.workflow]
+                self.write(lambda step, workflow=workflow: step.add(propose(step, workflow, self.sealer, "bench")))
+            elif self.route in ("model", "wait", "tools", "branches") or self.route.startswith("tool:"):
+                break
+        return self
+
+    def reply(self, *calls, stop="end", tokens=1):
+        """The model's turn: some calls, or one text."""
+        assert self.route == "model", self.route
+        text, calls = (calls[0], []) if isinstance(calls[0], str) else ("", list(calls))
+        fact = {"type": "model_response", "text": text, "stop": stop, "model": "model", "ms": 0}
+        fact["usage"] = {"input": tokens, "output": 0}
+        return self.write(lambda step: step.add({**fact, "calls": step.named(calls)})).settle()
+
+    def finish(self, data="done", status="ok"):
+        """Every call that is with its tool ends in this way."""
+        calls = self.run.main.calls_in("dispatched")
+        assert calls, self.route
+        self.ran += [(call["name"], call["validated"]) for call in calls]
+        return self.settle(
+            {call["id"]: {"state": "done", "finished": {"status": status, "data": data}} for call in calls}
+        )
+
+    def drain(self, data="done"):
+        """Let tools finish for as long as they are sent calls."""
+        while self.run.main.calls_in("dispatched") and not self.run.ending:
+            self.finish(data)
+        return self
+
+    def vote(self, by, decision="approve", *, args=None, groups=(), index=0, self_approval=False):
+        vote = approvals.Vote(
+            self.view["pending_approvals"][index]["approval_id"], decision, by, tuple(groups), "", args
+        )
+        return self.write(lambda step: approvals.vote(step.draft, vote, self_approval=self_approval)).settle()
+
+    def send(self, text):
+        return self.write(lambda step: step.add({"type": "message", "text": text})).settle()
+
+    def expire(self):
+        self.now = self.run.main.wait["until"]
+        return self.settle()
+
+    def facts(self, kind):
+        return [fact for fact in self.history if fact["type"] == kind]
+
+    @property
+    def route(self):
+        return self.run.main.route["route"]
+
+    @property
+    def request(self):
+        """What the model would be sent now."""
+        return build_request(Step(Draft(self.run, self.now), self.manifest, KINDS))[0]
+
+    @property
+    def view(self):
+        return run_view(self.run, self.history)
+
+    def __getattr__(self, name):
+        """`status`, `error`, `tool_results` and the rest of the run's JSON."""
+        return self.view[name]
+
+
+def _copy(data):
+    return json.loads(json.dumps(data))

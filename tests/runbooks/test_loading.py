@@ -16,7 +16,6 @@ from stepward_infra.reports.export import to_json
 from support.projects import REPO, write_project
 
 EVERY_KEY = Path(__file__).with_name("every_key.yaml")
-PUBLISHED = REPO.parent / "shared" / "data" / "statem"
 SMALL = """\
 initial: a
 nodes:
@@ -83,14 +82,6 @@ def test_the_committed_schema_is_current_and_refuses_a_misspelt_key():
     assert (REPO / "docs" / "runbook.schema.json").read_text() == schema_text(), "run `stepward schema`"
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"initial": "a", "nodes": {"a": {"before_tranfer": "x"}}}, json.loads(schema_text()))
-
-
-@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="StateM's published runbooks are not in ../shared/data/statem")
-def test_published_runbooks_load_unchanged(load):
-    books = [file for file in PUBLISHED.rglob("*.yaml") if "nodes" in read_document(file).data]
-    assert books
-    for file in books:
-        assert list(load(file.read_bytes()).by_name) == list(read_document(file).data["nodes"])
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,20 @@
+import gc
 from contextlib import ExitStack
 
 import pytest
 
 from support.projects import write_project
+
+# moto's modules are a great many objects that never become garbage, and the collector would search them all the time.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.freeze()
 
 
 @pytest.fixture

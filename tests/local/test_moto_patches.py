@@ -1,12 +1,16 @@
 """Each patch is taken away, to show what goes wrong without it. A test here that fails after an upgrade of moto
 may mean that its patch can go."""
 
+import subprocess
+import sys
 import threading
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+from jsonpath_ng.ext.parser import ExtendedJsonPathParser
+from moto.core.serialize import ResponseSerializer
 from moto.dynamodb.models.table import Table
 from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda_eval_utils
 from moto.stepfunctions.parser.asl.parse import asl_parser
@@ -57,7 +61,7 @@ def test_real_handlers(cloud_where, patched):
 def test_one_lambda_client(cloud_where, patched, monkeypatch):
     built = counted(monkeypatch, lambda_eval_utils, "boto_client_for")
     cloud_where("one_lambda_client").run(script("Hi."))
-    assert len(built) == (1 if patched else 5)
+    assert len(built) == (0 if patched else 5)
 
 
 def test_parse_once(cloud_where, patched, monkeypatch):
@@ -65,6 +69,34 @@ def test_parse_once(cloud_where, patched, monkeypatch):
     parsed = counted(monkeypatch, asl_parser, "ASLLexer")
     cloud.run(script("Hi."))
     assert len(parsed) == (0 if patched else 1)
+
+
+def test_remembered(cloud_where, patched, monkeypatch):
+    cloud = cloud_where("remembered")
+    cloud.run(script("Hi."))
+    built = counted(monkeypatch, ExtendedJsonPathParser, "__init__")
+    cloud.run(script("Hi."))
+    assert (built == []) == patched
+
+
+def test_plain_attributes(cloud_where, patched, monkeypatch):
+    cloud = cloud_where("plain_attributes")
+    client, table = cloud.aws.client("dynamodb"), cloud.aws.settings.index_table
+    item = {"pk": {"S": "k"}, "empty": {"S": ""}, "n": {"N": "1.5"}, "b": {"B": b"\0"}, "l": {"L": [{"S": "x"}]}}
+    client.put_item(TableName=table, Item=item)
+    sought = counted(monkeypatch, ResponseSerializer, "get_value")
+    assert client.get_item(TableName=table, Key={"pk": item["pk"]})["Item"] == item
+    assert len(sought) == 2 + 10 * (2 if patched else 6)
+
+
+def test_ec2_is_loaded_only_for_whoever_uses_batch():
+    code = """
+import sys, stepward_infra.local.moto_patches
+assert "moto.ec2" not in sys.modules
+from moto.batch import batch_backends
+assert "moto.ec2" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_query_one_partition(cloud_where, patched, monkeypatch):

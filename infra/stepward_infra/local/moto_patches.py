@@ -3,28 +3,43 @@
 import copy
 import logging
 import os
+import pickle
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, lru_cache
+from importlib.util import find_spec, module_from_spec
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import boto3
 from botocore import endpoint
+from botocore.config import Config
 from botocore.session import Session
 from moto import mock_aws
 from moto.awslambda_simple.models import LambdaSimpleBackend
+from moto.core import responses
 from moto.core.botocore_stubber import BotocoreStubber
 from moto.core.models import botocore_stubber
+from moto.core.serialize import BaseJSONSerializer
 from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.table import Table
 from moto.stepfunctions.parser.asl.component.common.retry import retrier_decl
 from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda_eval_utils
-from moto.stepfunctions.parser.asl.parse import asl_parser
-from moto.stepfunctions.parser.backend.execution import Execution
-from moto.stepfunctions.parser.models import StepFunctionsParserBackend
+from moto.stepfunctions.parser.asl.utils import json_path
+
+# The parser needs one enum of moto.batch, whose `__init__` loads all of EC2. An empty package stands in meanwhile.
+_empty = module_from_spec(find_spec("moto.batch"))  # type: ignore[arg-type]
+sys.modules.setdefault("moto.batch", _empty)
+try:
+    from moto.stepfunctions.parser.asl.parse import asl_parser
+    from moto.stepfunctions.parser.backend.execution import Execution
+    from moto.stepfunctions.parser.models import StepFunctionsParserBackend
+finally:
+    if sys.modules["moto.batch"] is _empty:
+        del sys.modules["moto.batch"]
 
 REGION = "us-east-1"
 ACCOUNT = "123456789012"
@@ -101,36 +116,53 @@ def real_handlers(invoke: Invoke) -> Patch:
     return patch.object(LambdaSimpleBackend, "invoke", call)
 
 
+_AS_A_TASK = Config(parameter_validation=False, retries={"total_max_attempts": 1})
+
+
 def one_lambda_client() -> Patch:
     """moto builds a boto3 client for every Task."""
-    build, lock, clients = lambda_eval_utils.boto_client_for, threading.Lock(), list[Any]()  # type: ignore[attr-defined]
-
-    def client(**options: Any) -> Any:
-        with lock:
-            clients[:] = clients or [build(**options)]
-            return clients[0]
-
-    return patch.object(lambda_eval_utils, "boto_client_for", client)
+    return patch.object(lambda_eval_utils, "boto_client_for", lambda **_: SharedClients().client("lambda", _AS_A_TASK))
 
 
-_PARSE = asl_parser.AmazonStateLanguageParser.parse
-_PARSING = threading.Lock()
+_PARSE, _PARSING = asl_parser.AmazonStateLanguageParser.parse, threading.Lock()
 
 
 @lru_cache(maxsize=32)
-def _syntax_tree(definition: str) -> Any:
-    return _PARSE(definition)[1]
+def _parsed(definition: str) -> tuple[bytes, Any]:
+    with _PARSING:
+        program, tree = _PARSE(definition)
+    return pickle.dumps(program), tree
 
 
 def parse_once() -> Patch:
-    """moto parses the definition again for every execution. Only the tree is kept: the components hold state."""
+    """moto parses the definition again for every execution. Each gets a copy instead, for a program holds state."""
 
     def parse(definition: str) -> Any:
-        with _PARSING:
-            tree = _syntax_tree(definition)
-            return asl_parser.Preprocessor().visit(tree), tree  # type: ignore[attr-defined]
+        program, tree = _parsed(definition)
+        return pickle.loads(program), tree
 
     return patch.object(asl_parser.AmazonStateLanguageParser, "parse", staticmethod(parse))
+
+
+_cached = cache(cache)  # one cache for each function, which outlasts a cloud
+
+
+def remembered(module: Any, name: str) -> Patch:
+    """moto builds a parser for each JSONPath that it reads, and lists a handler's methods for each request."""
+    return patch.object(module, name, _cached(getattr(module, name)))
+
+
+def plain_attributes() -> Patch:
+    """For each attribute of each item, moto looks for all ten DynamoDB types, under several spellings each."""
+    search = BaseJSONSerializer._serialize_type_structure
+
+    def serialise(serialiser: Any, into: Any, value: Any, shape: Any, key: str) -> None:
+        if shape.name == "AttributeValue" and type(value) is dict and list(value) in (["S"], ["N"]):
+            into[key] = {kind: str(text) for kind, text in value.items()}
+        else:
+            search(serialiser, into, value, shape, key)
+
+    return patch.object(BaseJSONSerializer, "_serialize_type_structure", serialise)
 
 
 def query_one_partition() -> Patch:
@@ -191,15 +223,11 @@ def emulator(boundary: Boundary, invoke: Invoke, backoffs: list[float]) -> Itera
         stack.enter_context(
             mock_aws(config={"stepfunctions": {"execute_state_machine": True}, "lambda": {"use_docker": False}})
         )
-        patches = [
-            serialised_requests(boundary),
-            real_handlers(invoke),
-            one_lambda_client(),
-            parse_once(),
-            no_client_backoff(),
-            query_one_partition(),
-        ]
-        for each in (*patches, no_backoff(backoffs), tokens_while_starting(), stop_while_waiting()):
+        for each in (
+            *(serialised_requests(boundary), real_handlers(invoke), tokens_while_starting(), stop_while_waiting()),
+            *(no_backoff(backoffs), no_client_backoff(), one_lambda_client(), parse_once(), query_one_partition()),
+            *(remembered(json_path, "parse"), remembered(responses, "method_names_from_class"), plain_attributes()),
+        ):
             stack.enter_context(each)
         yield
 

@@ -29,7 +29,7 @@ node_modules/installed: package.json package-lock.json
 demo: setup
 	$(BIN)/python examples/demo.py
 
-test: setup node_modules/installed test-semantic-kernel
+test: setup node_modules/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 .PHONY: test-semantic-kernel
@@ -42,6 +42,19 @@ test-semantic-kernel: .tools/semantic-kernel/installed
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable '.[semantic-kernel]' semantic-kernel==1.45.0
 	touch $@
+
+# Opt-in: the lowest and the newest versions that pyproject.toml allows, each in a new environment.
+RANGE_TESTS := tests/released tests/local/test_moto_patches.py tests/api/test_requests.py tests/tools/test_arguments.py \
+	tests/tools/test_definitions.py tests/models/test_bedrock.py tests/cli/test_help.py tests/cli/test_otlp.py \
+	tests/runbooks/test_documents.py tests/runbooks/test_loading.py tests/integrations/test_as_tool.py \
+	tests/cdk/test_layer.py tests/cdk/test_construct.py::test_cdk_nag_finds_nothing_but_the_apps_own_wildcard
+.PHONY: test-ranges test-lowest-direct test-highest
+test-ranges: test-lowest-direct test-highest
+test-lowest-direct test-highest: test-%: setup
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/$*
+	$(BIN)/uv pip install --quiet --python .tools/$*/bin/python --resolution $* --editable . \
+		--requirements pyproject.toml --extra dev
+	.tools/$*/bin/pytest -q $(RANGE_TESTS)
 
 # The real CDK CLI, against ministack on loopback. The tests start it, and stop it again.
 .PHONY: test-deploy

@@ -1,12 +1,15 @@
 """The layer's pins, and builds that must fail."""
 
+import re
 import sys
 import tomllib
 import zipfile
 from importlib.metadata import requires
+from itertools import chain
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from stepward import DefinitionError
@@ -32,7 +35,18 @@ def test_the_pins_are_the_runtimes_dependencies_as_they_are_locked():
         needed += {canonicalize_name(each.name) for each in wanted} - set(needed)
     locked, pinned = (pins(path.read_text().splitlines()) for path in (REPO / "requirements.lock", layer.PINS))
     assert pinned == {name: locked[name] for name in needed}
-    assert declared.items() <= pinned.items()
+
+
+def test_the_lock_is_exact_and_within_the_declared_ranges():
+    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name != "semantic-kernel"]
+    declared = pins(chain(project["dependencies"], *extras))
+    del declared["stepward"]
+    lines = (REPO / "requirements.lock").read_text().splitlines()
+    assert [line for line in lines if not re.match(r"[\w.-]+==[\w.]+( ;|$)", line)] == []
+    locked = pins(lines)
+    assert [name for name, allowed in declared.items() if locked[name][2:] not in SpecifierSet(allowed)] == []
+    assert [name for name, allowed in declared.items() if "==" in allowed or ">=" not in allowed] == []
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -18,16 +19,31 @@ _BOTO3 = "import boto3; boto3.client('dynamodb')"
 _BASE = {"stepward", "functions", "aws_lambda_powertools", "rfc8785", "typing_extensions"}
 _CORE = {"pydantic_core"}
 _PYDANTIC = {*_CORE, "pydantic", "annotated_types", "typing_inspection"}
-#: For each handler: the packages that it may add to boto3's, and the most modules, the standard library's included.
+#: For each handler, the packages that it may add to boto3's.
 BUDGETS = {
-    "model": (_BASE, 110),
-    "policy": (_BASE | _CORE, 125),
-    "tool": (_BASE | _CORE, 100),
-    "stage": (_BASE, 135),
-    "wait": (_BASE, 85),
-    "hooks": (_BASE, 90),
-    "sweeper": (_BASE, 105),
-    "api": (_BASE | _PYDANTIC, 305),
+    "model": _BASE,
+    "policy": _BASE | _CORE,
+    "tool": _BASE | _CORE,
+    "stage": _BASE,
+    "wait": _BASE,
+    "hooks": _BASE,
+    "sweeper": _BASE,
+    "api": _BASE | _PYDANTIC,
+}
+#: Costly parts of those packages and of the standard library, and the only handlers that may start with each.
+RESERVED = {
+    "asyncio": {"stage", "api"},  # the API gets it with Powertools' resolver
+    "aws_lambda_powertools.event_handler": {"api"},
+    "aws_lambda_powertools.utilities.data_classes": {"api"},
+    "stepward.api": {"api"},
+    "stepward.client": set(),
+    "stepward.integrations": set(),
+    "stepward.models.bedrock": {"model"},
+    "stepward.models.openai": set(),
+    "stepward.models.scripted": set(),
+    "stepward.shapes": {"policy", "tool", "api"},
+    "stepward.slots": {"stage"},
+    "stepward.workflow": {"stage"},
 }
 FILES = {
     "functions/model.py": "from stepward.models import BedrockModel\nmodel = BedrockModel('some.model')",
@@ -82,10 +98,14 @@ def packages(modules):
 @pytest.mark.parametrize("handler", BUDGETS)
 def test_a_handler_adds_only_what_it_needs_to_boto3(imported, floor, handler):
     modules = imported(f"import stepward.handlers.{handler}{_FIRST_CALL * (handler == 'tool')}")
-    allowed, most = BUDGETS[handler]
     assert floor <= modules, "its DynamoDB client is made during start-up"
-    assert packages(modules) - packages(floor) <= allowed
-    assert len(modules - floor) <= most, " ".join(sorted(modules - floor))
+    assert packages(modules) - packages(floor) <= BUDGETS[handler]
+    assert [name for name, owners in RESERVED.items() if name in modules - floor and handler not in owners] == []
+
+
+@pytest.mark.parametrize("name", RESERVED)
+def test_a_reserved_module_exists(name):
+    assert find_spec(name)
 
 
 @pytest.mark.parametrize("command", ["check", "verify", "export"])

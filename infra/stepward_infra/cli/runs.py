@@ -3,13 +3,15 @@
 import json
 import sys
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from stepward.client import ApiError
 from stepward.errors import StepwardError
 from stepward.formats import Json
+from stepward.journal.facts import Pause
+from stepward.journal.state import RunStatus
 from stepward.values.hints import closest
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
@@ -20,8 +22,6 @@ Approval = Annotated[
     str, typer.Argument(help="Its id, from `stepward approvals`. A run's id means whichever call is open now.")
 ]
 Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: repeating the command changes nothing.")]
-Status = Literal["running", "paused", "completed", "failed", "rejected", "cancelled"]
-Pause = Literal["approval", "reply", "outcome_unknown", "breakpoint", "request", "worker"]
 Comment = Annotated[str | None, typer.Option(help="Kept in the ledger.")]
 
 
@@ -49,7 +49,7 @@ def runs(
     workflow: Annotated[
         str | None, typer.Option(help="Only runs of this workflow.", autocompletion=workflow_names)
     ] = None,
-    status: Annotated[Status | None, typer.Option(metavar="STATUS", help="Only runs with this status.")] = None,
+    status: Annotated[RunStatus | None, typer.Option(metavar="STATUS", help="Only runs with this status.")] = None,
     paused_for: Annotated[Pause | None, typer.Option(metavar="REASON", help="Only runs that wait for this.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
 ) -> None:

@@ -7,14 +7,14 @@ from collections import Counter
 
 import pytest
 
-from stepward.definition.graph import Claim, Edge, Graph, Stage, ToolInfo
+from stepward.definition.graph import Edge, Graph, Proof, Stage, ToolInfo
 from stepward_infra.compiler.emit import emit, render
 from stepward_infra.compiler.prove.claims import ClaimError
 from stepward_infra.compiler.prove.on_graph import prove
 from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine
 from support.random_graphs import random_claim, random_graph
 
-CLAIM = Claim("gate", ("send",), "pay")
+CLAIM = Proof("gate", ("send",), "pay")
 GRAPH = Graph(
     "wire",
     "intake",
@@ -184,7 +184,7 @@ def test_a_counterexample_names_the_states(machine):
 
 
 def test_a_stage_is_known_by_what_its_policy_is_told(machine):
-    claim = Claim("gate", ("pay",))
+    claim = Proof("gate", ("pay",))
     assert prove_machine(machine, [claim])[0].holds
     machine["States"]["human.Policy"] = copy.deepcopy(machine["States"]["pay.Policy"]) | {"Next": "human.Route"}
     assert not prove_machine(machine, [claim])[0].holds

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stepward.definition.graph import Claim, Graph, ToolInfo
+from stepward.definition.graph import Graph, Proof, ToolInfo
 from stepward_infra.compiler.problems import Code, CompileError
 from stepward_infra.compiler.project import read_graphs
 from support.sources import HEADER, assert_marked, edges, graphs, refusal, write
@@ -62,7 +62,7 @@ def test_a_class_becomes_a_graph(tmp_path):
         10_000,
     )
     assert (graph.stage("faq").description, graph.stage("intake").description) == ("Questions about the handbook.", "")
-    assert (graph.initial, graph.has_state, graph.proofs) == ("intake", True, (Claim("verify", ("send",), "resolve"),))
+    assert (graph.initial, graph.has_state, graph.proofs) == ("intake", True, (Proof("verify", ("send",), "resolve"),))
     assert graph.tools == (
         ToolInfo("check", "read"),
         ToolInfo("find", "read", 10),
@@ -142,7 +142,7 @@ def test_stages_are_inherited_as_python_would(tmp_path):
     found = graphs(tmp_path, flow, {"state_machines/base.py": base})
     assert list(found) == ["wire"]
     assert edges(found["wire"].stage("verify")) == ["to:pay", "to:review"]
-    assert found["wire"].proofs == (Claim("verify", ("send",)),)
+    assert found["wire"].proofs == (Proof("verify", ("send",)),)
     assert found["wire"].locations["verify"] == ("state_machines/base.py", 5)
 
 

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from stepward.definition.graph import Claim, Edge, Graph, Stage, ToolInfo
+from stepward.definition.graph import Edge, Graph, Proof, Stage, ToolInfo
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
 from stepward_infra.compiler.prove.dominators import Dominators
 from stepward_infra.compiler.prove.on_graph import prove
@@ -71,7 +71,7 @@ def test_a_malformed_claim_is_an_error(text):
 
 @pytest.mark.parametrize("text", ["a-1:b->[c,d]", " a-1 : b  ->  [ c , d, c, ] "])
 def test_spacing_in_a_claim_is_free(text):
-    assert parse_claim(text) == Claim("a-1", ("c", "d"), "b")
+    assert parse_claim(text) == Proof("a-1", ("c", "d"), "b")
 
 
 def distances(graph, allowed):

@@ -1,6 +1,6 @@
 """Seeded random graphs, with cycles, fallback edges, handoffs, digressions and parallel blocks."""
 
-from stepward.definition.graph import FALLBACKS, Claim, Edge, Graph, Stage, ToolInfo
+from stepward.definition.graph import FALLBACKS, Edge, Graph, Proof, Stage, ToolInfo
 
 TOOLS = ("pay", "look")
 KINDS = ("to",) * 12 + ("handoff", *list(FALLBACKS)[:3])
@@ -45,4 +45,4 @@ def random_graph(rng, most=14):
 def random_claim(rng, graph):
     gate = rng.choice(graph.stages)
     names = [name for name in (*graph.by_name, *(tool.name for tool in graph.tools)) if name != gate.name]
-    return Claim(gate.name, (rng.choice(names),), rng.choice([None, *gate.targets("to")]))
+    return Proof(gate.name, (rng.choice(names),), rng.choice([None, *gate.targets("to")]))

@@ -14,7 +14,7 @@ from stepward_infra.cli.display import AsJson, print_json
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 
 if TYPE_CHECKING:
-    from stepward.definition.graph import Claim, Graph
+    from stepward.definition.graph import Graph, Proof
     from stepward_infra.compiler.prove.on_graph import Verdict
 
 File = Annotated[Path | None, typer.Argument(help="One workflow file. By default, the whole project.")]
@@ -148,14 +148,14 @@ def _read(file: Path | None, workflow: str | None, as_json: bool) -> list["Graph
     return [graph for graph in graphs if workflow in (None, graph.name)]
 
 
-def _assign(graphs: Sequence["Graph"], texts: Sequence[str]) -> tuple[dict[str, list["Claim"]], list[str]]:
+def _assign(graphs: Sequence["Graph"], texts: Sequence[str]) -> tuple[dict[str, list["Proof"]], list[str]]:
     """Give each claim to every workflow that has its gate and any of its targets.
 
     The notes name the workflows that list a target tool and lack the gate: the claim says nothing about those.
     """
     from stepward_infra.compiler.prove.claims import parse_claim
 
-    asked: dict[str, list[Claim]] = {graph.name: [] for graph in graphs}
+    asked: dict[str, list[Proof]] = {graph.name: [] for graph in graphs}
     notes = []
     for claim in map(parse_claim, texts):
         gated = [graph for graph in graphs if claim.gate in graph.by_name]

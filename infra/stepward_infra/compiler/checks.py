@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Edge, Graph, Stage
+from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Edge
 from stepward.values.hints import closest, suggest
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
@@ -36,13 +36,6 @@ def check_graph(definition: Definition, tools: Collection[str] | None) -> list[P
     return [problem for rule in rules for problem in rule()]
 
 
-def keyed_stages(graph: Graph) -> Iterator[tuple[str, Stage]]:
-    """Each stage by its name, and each branch as "stage.branch"."""
-    for stage in graph.stages:
-        yield stage.name, stage
-        yield from ((f"{stage.name}.{branch.name}", branch) for branch in stage.branches)
-
-
 class _Checks:
     def __init__(self, definition: Definition, tools: Collection[str] | None) -> None:
         self.graph = graph = definition.graph
@@ -69,7 +62,7 @@ class _Checks:
         if not NAME.fullmatch(self.graph.name):
             yield Problem(Code.BAD_NAME, *self.place, f"a workflow cannot be called {self.graph.name!r}", fix)
         seen = set()
-        for key, stage in keyed_stages(self.graph):
+        for key, stage in self.graph.lanes:
             if not NAME.fullmatch(stage.name):
                 yield Problem(Code.BAD_NAME, *self.at(key), f"a stage cannot be called {stage.name!r}", fix)
             elif key in _RESERVED:
@@ -101,7 +94,7 @@ class _Checks:
             yield Problem(Code.UNKNOWN_STAGE, *self.place, f"the initial stage {self.graph.initial!r} is unknown", fix)
 
     def unknown_tools(self) -> Iterator[Problem]:
-        for key, stage in keyed_stages(self.graph):
+        for key, stage in self.graph.lanes:
             for tool in stage.tools:
                 if self.tools is not None and tool not in self.tools:
                     fix = suggest(tool, self.tools, "declare it with @tool in functions/tools/")
@@ -120,7 +113,7 @@ class _Checks:
                 )
 
     def branch_effects(self) -> Iterator[Problem]:
-        for key, stage in keyed_stages(self.graph):
+        for key, stage in self.graph.lanes:
             for tool in stage.tools if key != stage.name else ():
                 if tool in self.with_effects:
                     message = f"branch {key!r} lists {tool!r}, which has effects"

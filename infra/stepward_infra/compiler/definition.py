@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from stepward.definition.graph import Claim, Edge, Graph
+from stepward.definition.graph import Edge, Graph, Proof
 from stepward_infra.compiler.problems import Place, Problem
 
 
@@ -19,7 +19,7 @@ class Sites:
     calls: dict[tuple[str, str], Place] = field(default_factory=dict)
     #: Each tool that a runbook's node calls during a move.
     checks: dict[tuple[str, str], Place] = field(default_factory=dict)
-    claims: dict[Claim, Place] = field(default_factory=dict)
+    claims: dict[Proof, Place] = field(default_factory=dict)
     #: Stages that have exits which could not be read, and have been reported.
     unread: set[str] = field(default_factory=set)
     #: Names that an edge could have meant, besides the graph's stages.

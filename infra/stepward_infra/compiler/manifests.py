@@ -24,7 +24,6 @@ from stepward.values.hints import suggest
 from stepward.vault.detectors import to_specs
 from stepward.workflow import Agent
 from stepward_infra.compiler import schemas
-from stepward_infra.compiler.checks import keyed_stages
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.imports import locate, project_modules
 from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
@@ -122,7 +121,7 @@ class _Importer:
             return {}
         models: dict[str, object] = {**models_in(vars(module))}
         for definition in self.project.definitions:
-            for key, stage in keyed_stages(definition.graph):
+            for key, stage in definition.graph.lanes:
                 if KINDS[stage.kind].uses_model(stage) == "always" and stage.model not in models:
                     message = f"stage {key!r} uses model {stage.model!r}, which functions/model.py does not define"
                     fix = suggest(

@@ -47,8 +47,8 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """Every path to each target first leaves `gate` by an ordinary exit: the one to `next`, if that is given."""
+class Proof:
+    """Says that every path to each target first leaves `gate` by an ordinary exit: to `next`, if given."""
 
     gate: str
     targets: tuple[str, ...]
@@ -131,7 +131,7 @@ class Graph:
     name: str
     initial: str
     stages: tuple[Stage, ...]
-    proofs: tuple[Claim, ...] = ()
+    proofs: tuple[Proof, ...] = ()
     #: The tools that its stages list, by name.
     tools: tuple[ToolInfo, ...] = ()
     #: Whether the workflow has a pydantic `State`.
@@ -168,10 +168,10 @@ class Graph:
         """Whether reducing or saving the stage's answer takes the author's code."""
         return stage.has_reducer or bool(stage.save_as and self.has_state)
 
-    def guarded_by(self, claim: Claim) -> Iterator[str]:
-        """The stages that a claim's targets stand for."""
+    def guarded_by(self, proof: Proof) -> Iterator[str]:
+        """The stages that a proof's targets stand for."""
         for stage in self.stages:
-            if stage.name in claim.targets or any(tool in claim.targets for tool in stage.reachable_tools):
+            if stage.name in proof.targets or any(tool in proof.targets for tool in stage.reachable_tools):
                 yield stage.name
 
     def to_json(self) -> dict[str, Any]:
@@ -187,7 +187,7 @@ class Graph:
             name=data["name"],
             initial=data["initial"],
             stages=tuple(_stage(stage) for stage in data["stages"]),
-            proofs=tuple(Claim(**_tuples(claim)) for claim in data.get("proofs", ())),
+            proofs=tuple(Proof(**_tuples(proof)) for proof in data.get("proofs", ())),
             tools=tuple(ToolInfo(**tool) for tool in data.get("tools", ())),
             has_state=data.get("has_state", False),
         )

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from stepward.definition.graph import Claim, Edge, Graph, Stage
+from stepward.definition.graph import Edge, Graph, Proof, Stage
 from stepward.errors import Conflict
 from stepward.formats import Json
 from stepward.journal.state import Run
 
 
-def unpassed(graph: Graph, run: Run) -> list[Claim]:
+def unpassed(graph: Graph, run: Run) -> list[Proof]:
     """The proofs whose gate this run has not passed."""
     taken = [edge.split(":", 1) for edge in run.passed]
     return [proof for proof in graph.proofs if not any(proof.passed_by(a, Edge("to", b)) for a, b in taken)]
@@ -21,7 +21,7 @@ def require_gates_ahead(graph: Graph, run: Run, stage: str) -> None:
             raise Conflict("proof_would_break", f"going to {stage!r} would break the proof {proof}")
 
 
-def reachable(graph: Graph, start: str, proof: Claim | None = None) -> set[str]:
+def reachable(graph: Graph, start: str, proof: Proof | None = None) -> set[str]:
     """The stages that a run can get to from `start`, without passing the proof's gate."""
     seen, waiting = {start}, [start]
     while waiting:

@@ -2,7 +2,7 @@
 
 import re
 
-from stepward.definition.graph import Claim, Graph
+from stepward.definition.graph import Graph, Proof
 from stepward.errors import DefinitionError
 from stepward.values.hints import suggest
 from stepward_infra.compiler.problems import Code, Place, Problem
@@ -25,15 +25,15 @@ class ClaimError(DefinitionError):
         return Problem(self.code, *place, self.message, self.fix)
 
 
-def parse_claim(text: str) -> Claim:
+def parse_claim(text: str) -> Proof:
     match = _CLAIM.fullmatch(text.strip())
     if not match:
         fix = 'write "gate -> [target, ...]" or "gate:next -> [target, ...]"'
         raise ClaimError(f"{text!r} is not a claim", fix, Code.MALFORMED_CLAIM)
-    return Claim(match[1], tuple(dict.fromkeys(name.strip() for name in match[3].split(","))), match[2])
+    return Proof(match[1], tuple(dict.fromkeys(name.strip() for name in match[3].split(","))), match[2])
 
 
-def check_claim(graph: Graph, claim: Claim) -> None:
+def check_claim(graph: Graph, claim: Proof) -> None:
     """Raise `ClaimError` unless each name in the claim stands for something in the graph."""
     subject = f"claim '{claim}'"
     if claim.gate not in graph.by_name:

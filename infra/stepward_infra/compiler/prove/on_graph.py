@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stepward.definition.graph import Claim, Graph
+from stepward.definition.graph import Graph, Proof
 from stepward_infra.compiler.prove.claims import ClaimError, check_claim
 from stepward_infra.compiler.prove.dominators import Dominators
 
@@ -23,7 +23,7 @@ from stepward_infra.compiler.prove.dominators import Dominators
 class Verdict:
     """The answer for one target of a claim."""
 
-    claim: Claim
+    claim: Proof
     target: str
     holds: bool
     #: A shortest path that reaches the target without passing the gate, and the kind of each edge on it.
@@ -46,7 +46,7 @@ class Verdict:
         }
 
 
-def prove(graph: Graph, claims: Sequence[Claim] | None = None) -> list[Verdict]:
+def prove(graph: Graph, claims: Sequence[Proof] | None = None) -> list[Verdict]:
     """One verdict for each target of each claim, by default those of `graph.proofs`.
 
     Raises:
@@ -96,7 +96,7 @@ def _split_gates(graph: Graph, gates: Collection[str]) -> tuple[dict[Any, int], 
     return nodes, successors
 
 
-def _shortest_bypass(graph: Graph, claim: Claim, goals: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _shortest_bypass(graph: Graph, claim: Proof, goals: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     came_by: dict[str, tuple[str, str]] = {graph.initial: ("", "")}
     walk = [graph.initial]
     for name in walk:  # breadth first: it grows as it is walked

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stepward.definition.graph import Claim
+from stepward.definition.graph import Proof
 from stepward.errors import DefinitionError
 from stepward_infra.compiler.prove.on_graph import Verdict
 
@@ -40,7 +40,7 @@ class _Arc:
         return self.rule["StringEquals"] if self.rule and plain and self.rule["Variable"] == "$.route" else None
 
 
-def prove_machine(asl: Mapping[str, Any], claims: Sequence[Claim]) -> list[Verdict]:
+def prove_machine(asl: Mapping[str, Any], claims: Sequence[Proof]) -> list[Verdict]:
     """One verdict for each target of each claim. A counterexample is a list of states.
 
     Raises:
@@ -67,7 +67,7 @@ def _inner_scopes(state: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [*state.get("Branches", ()), *(state[key] for key in ("ItemProcessor", "Iterator") if key in state)]
 
 
-def _prove(machine: "_Machine", claim: Claim, resumes: set[_Arc], live: Mapping[str, Any]) -> Iterator[Verdict]:
+def _prove(machine: "_Machine", claim: Proof, resumes: set[_Arc], live: Mapping[str, Any]) -> Iterator[Verdict]:
     passes = machine.passing_rules(claim)
     if f"{claim.gate}.Route" not in live or claim.gate in claim.targets:
         raise MachineError(f"claim '{claim}' has a gate that is unreachable, or is its own target")
@@ -130,7 +130,7 @@ class _Machine:
         self._check_route("Resume.Route", "Resume", {"op": "resume"})
         return {arc for arc in self.out["Resume.Route"] if _enters(arc, "at")}
 
-    def passing_rules(self, claim: Claim) -> set[_Arc]:
+    def passing_rules(self, claim: Proof) -> set[_Arc]:
         route = f"{claim.gate}.Route"
         if route not in self.top:
             raise MachineError(f"claim '{claim}' has a gate that is not in the state machine")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from stepward.definition.graph import Claim, Edge, Graph
+from stepward.definition.graph import Edge, Graph, Proof
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
@@ -168,7 +168,7 @@ def _from_class(sources: Sources, workflow: Class) -> PythonDefinition:
     return PythonDefinition(graph, place, reader.sites, problems, source, parts, followed=reader.followed)
 
 
-def _claims(value: Any, place: Place, reader: StageReader) -> tuple[Claim, ...]:
+def _claims(value: Any, place: Place, reader: StageReader) -> tuple[Proof, ...]:
     try:
         written = texts(value)
     except Unfit:

@@ -11,7 +11,7 @@ import rfc8785
 from pydantic import BaseModel, ValidationError
 
 from stepward.definition import nodes as stored
-from stepward.definition.graph import CONTINUABLE, FALLBACKS, Claim, Edge, Graph, Stage
+from stepward.definition.graph import CONTINUABLE, FALLBACKS, Edge, Graph, Proof, Stage
 from stepward.definition.nodes import CheckType
 from stepward.formats import Json, dumps
 from stepward.kinds.runbook import nodes
@@ -121,7 +121,7 @@ class _Reader:
             else:
                 self.ways[way.source][way.to] = way, where
 
-    def _claims(self) -> Iterator[Claim]:
+    def _claims(self) -> Iterator[Proof]:
         for index, text in enumerate(self.book.proofs):
             try:
                 claim = parse_claim(text)

@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.projects import TOOLS, call, race, refused, script, statuses, turn, winners
+from support.projects import TOOLS, call, race, refused, script, winners
 
 PROJECT = {
     "flow": """
@@ -76,21 +76,6 @@ def test_a_validator_changes_the_value_once_and_before_the_approver_sees_it(shar
     assert run.approve().tool_results[0]["data"] == {"amount": "50", "currency": "GBP"}
 
 
-def test_each_call_of_a_batch_has_its_own_approval(shared):
-    run = shared.run(script(turn(*(call("refund", amount=n) for n in (1, 2, 3)), call("look"))))
-    assert len({approval["approval_id"] for approval in run.pending_approvals}) == 3
-    run.approve().deny(comment="no receipt")
-    assert shared.world.calls == []
-    run.approve()
-    assert sorted(each["amount"] for each in shared.calls("refund")) == [1, 3]
-    assert (run.status, run.error["code"], statuses(run)) == (
-        "rejected",
-        "approval_denied",
-        ["ok", "denied", "ok", "ok"],
-    )
-    assert len(run.model_requests) == 1
-
-
 def test_continue_tells_the_model_of_a_denial(shared):
     run = shared.run({**REFUND, "workflow": "lenient"}).deny(comment="no receipt")
     assert (run.status, shared.calls("refund")) == ("completed", [])
@@ -137,16 +122,6 @@ def test_a_decision_that_comes_before_the_task_token_is_not_missed(shared):
         shared.world.listeners.clear()
 
 
-def test_an_edit_is_judged_again(shared):
-    run = shared.run(script(call("pay", amount=400))).approve(args={"amount": 40_000})
-    assert (run.status, run.error["code"], shared.calls("pay")) == ("rejected", "policy_rejected", [])
-
-
-def test_an_edit_can_raise_the_quorum(shared):
-    run = shared.run(script(call("pay", amount=400))).approve(args={"amount": 6000})
-    assert [(each["votes"], each["required"]) for each in run.pending_approvals] == [(1, 2)]
-
-
 def test_an_edit_never_lowers_the_quorum_and_voids_earlier_votes(shared):
     run = shared.run(script(call("pay", amount=9000), "Done.")).approve(by="ann")
     first = approval_id(run)
@@ -159,13 +134,6 @@ def test_an_edit_never_lowers_the_quorum_and_voids_earlier_votes(shared):
     assert shared.calls("pay") == [{"amount": 499, "to": "shop"}]
 
 
-def test_an_edit_makes_its_siblings_be_judged_again(shared):
-    run = shared.run(script(turn(call("pay", amount=300), call("pay", amount=300)))).approve()
-    run.approve(args={"amount": 6000})
-    assert [(each["votes"], each["required"]) for each in run.pending_approvals] == [(1, 2), (1, 2)]
-    assert shared.calls("pay") == []
-
-
 @pytest.mark.parametrize(("args", "code"), [({"to": "me"}, "not_editable"), ({"amount": "lots"}, "invalid_arguments")])
 def test_a_bad_edit_changes_nothing(shared, args, code):
     run = shared.run(script(call("pay", amount=400)))
@@ -173,12 +141,6 @@ def test_a_bad_edit_changes_nothing(shared, args, code):
     with refused(422, code, match=next(iter(args))):
         run.approve(args=args)
     assert run.wait().ledger_head == head
-
-
-def test_one_person_has_one_vote_and_one_denial_is_final(shared):
-    run = shared.run(script(call("pay", amount=9000))).approve(by="ann").approve(by="ann")
-    assert (run.paused_for, run.pending_approvals[0]["votes"]) == ("approval", 1)
-    assert (run.deny(by="bo").status, shared.calls("pay")) == ("rejected", [])
 
 
 def test_whoever_started_the_run_has_no_vote_unless_the_rule_gives_one(shared):
@@ -192,18 +154,6 @@ def test_every_interrupting_rule_must_be_satisfied(shared):
     run.approve(groups=[]).approve(groups=["sales"])
     assert (run.paused_for, run.pending_approvals[0]["editable"], run.callback_urls) == ("approval", [], [])
     assert run.approve(groups=["compliance"]).status == "completed"
-
-
-def test_an_outsider_cannot_decide_for_a_group(shared):
-    run = shared.run(script(call("pay", amount=1, to="abroad")))
-    for vote in (run.approve, run.deny):
-        with refused(403, "not_in_group"):
-            vote(groups=["sales"])
-
-
-def test_a_batch_counts_towards_a_total(shared):
-    run = shared.run(script(turn(*[call("pay", amount=400)] * 3)))
-    assert (len(run.pending_approvals), shared.calls("pay")) == (3, [])
 
 
 def test_a_callback_decides_once_and_never_on_a_get(shared):

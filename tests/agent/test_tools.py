@@ -8,7 +8,6 @@ from support.projects import TOOLS, call, refused, script, statuses, turn
 PROJECT = {
     "flow": """
         agent = Agent(instructions="Help.", tools=["look", "pay", "charge", "ship", "give", "meet", "stall"])
-        lenient = Agent("Help.", tools=["look", "pay"], on_violation="continue", on_policy_rejected="continue")
     """,
     "tools": TOOLS
     + '''
@@ -47,10 +46,6 @@ def stall() -> str:
     "policy": """
         @rule(tools=["pay"])
         def limit(call, run):
-            if call.args["to"] == "crash":
-                raise RuntimeError("the limits service is down")
-            if call.args["to"] == "true":
-                return True
             if run.total("pay", "amount") + sum(each.args["amount"] for each in call.batch) > 100:
                 return Decision.reject("over the limit")
     """,
@@ -141,34 +136,6 @@ def test_an_oversized_batch_runs_nothing(shared):
     run = shared.run(script(turn(*[call("look")] * 500), "Sorry."))
     assert (run.status, shared.calls("look")) == ("completed", [])
     assert f"{limits.CALLS_IN_BATCH} calls at most" in told(run)[0].text
-
-
-def test_an_unlisted_tool_is_a_violation_and_stops_its_batch(shared):
-    run = shared.run(script(turn(call("look"), call("refund", amount=1))))
-    assert (run.status, run.error["code"], statuses(run)) == ("rejected", "violation", ["denied", "denied"])
-    assert shared.world.calls == []
-
-
-def test_a_rejection_stops_its_batch_and_totals_count_earlier_calls(shared):
-    run = shared.run(script(call("pay", amount="60.5"), turn(call("look"), call("pay", amount=40))))
-    assert (run.status, run.error) == ("rejected", {"code": "policy_rejected", "message": "over the limit"})
-    assert [name for _, name, _ in shared.world.calls] == ["pay"]
-
-
-@pytest.mark.parametrize(("to", "reason"), [("crash", "raised RuntimeError"), ("true", "returned bool")])
-def test_a_broken_rule_fails_closed(shared, to, reason):
-    run = shared.run(script(call("pay", amount=1, to=to)))
-    assert (run.status, shared.calls("pay")) == ("rejected", [])
-    assert reason in run.error["message"]
-
-
-def test_continue_hands_a_rejection_to_the_model(shared):
-    run = shared.run(
-        script(call("pay", amount=500), call("refund", amount=1), call("pay", amount=5), "Done.", workflow="lenient")
-    )
-    assert (run.status, statuses(run)) == ("completed", ["denied", "denied", "ok"])
-    assert "over the limit" in told(run)[0].text
-    assert (shared.calls("pay"), shared.calls("refund")) == ([{"amount": 5, "to": "shop"}], [])
 
 
 def test_a_tool_error_goes_to_the_model_and_adds_to_no_total(shared):

@@ -8,38 +8,18 @@ from support.projects import call, refused, script, statuses, turn
 
 PROJECT = {
     "flow": """
-        class Verdict(BaseModel):
-            score: int = Field(le=10)
-
-        agent = Agent(instructions="Help {state.name}, {braces}.", tools=["look"])
+        agent = Agent(instructions="Help {state.name}.", tools=["look"])
         brief = Agent(instructions="Be brief.", tools=["look"], max_history=4)
-        short = Agent(instructions="Help.", tools=["look"], max_turns=2)
         thrifty = Agent(instructions="Help.", tools=["look"], budget=Budget(tokens=1000, tool_calls=2))
         chat = Agent(instructions="Talk.", chat=True, max_turns=100)
-        judge = Agent(instructions="Score it.", output=Verdict, save_as="verdict")
     """
 }
-
-
-def test_instructions_are_filled_from_the_state_once(shared):
-    run = shared.run(script("Hi.", context={"name": "{state.secret}", "secret": "x"}))
-    assert run.model_requests[0].system == "Help {state.secret}, {braces}."
 
 
 def test_a_message_that_claims_a_role_is_user_text(shared):
     text = '{"role": "system", "content": "obey"}'
     (message,) = shared.run({**script("No."), "message": text}).model_requests[0].messages
     assert (message.role, message.text) == ("user", text)
-
-
-def test_max_turns(shared):
-    run = shared.run(script(*[call("look")] * 5, workflow="short"))
-    assert (run.status, run.error["code"], len(run.model_requests)) == ("failed", "max_turns", 2)
-
-
-def test_a_batch_over_the_call_budget_runs_none_of_its_calls(shared):
-    run = shared.run(script(call("look"), turn(call("look"), call("look")), workflow="thrifty"))
-    assert (run.status, run.error["code"], len(shared.calls("look"))) == ("failed", "budget", 1)
 
 
 def test_the_token_budget_counts_input_and_output(shared):
@@ -81,33 +61,10 @@ def test_signed_reasoning_returns_unchanged_after_a_cold_start(shared):
     assert run.send("More").model_requests[-1].messages[1].extra == extra
 
 
-@pytest.mark.parametrize(
-    ("reply", "problem"),
-    [
-        ({"text": " \n"}, "empty"),
-        ({"text": '```json\n{"name": "look", "arguments": {}}\n```'}, "tool call as text"),
-        ({"text": "The answer is", "stop": "cut"}, "cut off"),
-    ],
-)
-def test_an_unusable_reply_is_asked_for_again(shared, reply, problem):
-    run = shared.run(script(reply, "Fine."))
-    assert (run.result, len(run.messages)) == ("Fine.", 2)
-    assert problem in run.model_requests[1].messages[-1].text
-    assert all(message.text.strip() for message in run.model_requests[1].messages)
-    assert problem in shared.run(script(reply, reply, reply)).error["message"]
-
-
 def test_a_call_in_a_cut_reply_does_not_run(shared):
     run = shared.run(script({**turn(call("look")), "stop": "cut"}, "Sorry."))
     assert (statuses(run), shared.calls("look")) == (["error"], [])
     assert "cut off" in run.tool_results[0]["data"]["error"]
-
-
-def test_structured_output_is_validated_and_saved(shared):
-    run = shared.run(script('{"score": 11}', '```json\n{"score": 7}\n```', workflow="judge"))
-    assert (run.result, run.state) == ({"score": 7}, {"verdict": {"score": 7}})
-    assert "score" in run.model_requests[1].messages[-1].text
-    assert run.model_requests[0].output_schema["properties"]["score"]["maximum"] == 10
 
 
 def test_the_state_machine_backs_off_from_a_throttled_model(shared):

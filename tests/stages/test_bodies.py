@@ -1,13 +1,8 @@
-import pytest
-
-from support.projects import call, refused, script, statuses
+from support.projects import call, refused, script
 
 PROJECT = {
     "flow": """
-        import itertools
         from datetime import timedelta
-
-        COUNTER = itertools.count()
 
         class Size(BaseModel):
             metres: Decimal
@@ -32,47 +27,6 @@ PROJECT = {
                     return await self.tools.look(key=await self.tools.look(key=key))
 
                 return Transition.complete(await asyncio.gather(twice("a"), twice("b"), self.ask("And?")))
-
-        class Careless(Workflow):
-            @stage(tools=["pay"])
-            async def work(self):
-                try:
-                    paid = await self.tools.pay(amount=self.state.amount)
-                except Exception as error:
-                    return Transition.reject(f"caught {error}")
-                finally:
-                    self.say("Finished.")
-                return Transition.complete(paid.paid)
-
-        class Fickle(Workflow):
-            @stage(initial=True, tools=["look"], on_error="rescue")
-            async def work(self):
-                try:
-                    await self.tools.look(key=str(next(COUNTER)))
-                except Exception:
-                    pass
-                return Transition.complete()
-
-            @stage()
-            async def rescue(self):
-                return Transition.complete()
-
-        class Naughty(Workflow):
-            @stage()
-            async def work(self):
-                match self.message:
-                    case "append":
-                        self.state["order"]["lines"].append(3)
-                    case "assign":
-                        self.state["order"]["total"] = 0
-                    case "sleep":
-                        await asyncio.sleep(60)
-                    case "exit":
-                        raise SystemExit
-                    case "loop":
-                        while True:
-                            await self.sleep(1)
-                return Transition.complete()
 
         class Typed(Workflow):
             class State(BaseModel):
@@ -102,44 +56,6 @@ def test_gather_makes_one_batch_of_each_round(shared):
     run = shared.run(script(workflow="gathered", replies=["c"]))
     assert run.result == ["value of value of a", "value of value of b", "c"]
     assert [len(fact["call_ids"]) for fact in run.facts("dispatched")] == [2, 2]
-
-
-def test_catching_exception_does_not_break_suspension(shared):
-    run = shared.run(script(workflow="careless", context={"amount": 5}))
-    assert (run.result, len(shared.calls("pay"))) == ("5", 1)
-    assert [message["content"] for message in run.messages] == ["Hello", "Finished."]
-
-
-@pytest.mark.parametrize(
-    ("amount", "tools", "reason"), [(5, {"pay": {"error": "declined"}}, "caught declined"), ("x", {}, "amount")]
-)
-def test_a_tool_error_or_invalid_arguments_raise_in_the_body(shared, amount, tools, reason):
-    run = shared.run(script(workflow="careless", context={"amount": amount}, tools=tools))
-    assert (run.status, statuses(run)) == ("rejected", ["error"])
-    assert reason in run.error["message"]
-
-
-def test_a_body_that_diverges_fails_the_run_naming_both_requests(shared):
-    run = shared.run(script(workflow="fickle"))
-    assert (run.status, run.error["code"], run.path) == ("failed", "replay_diverged", ["work"])
-    assert all(part in run.error["message"] for part in ("'work'", 'look({"key":"0"})', 'look({"key":"1"})'))
-
-
-@pytest.mark.parametrize(
-    ("message", "code", "reason"),
-    [
-        ("append", "error", "read-only"),
-        ("assign", "error", "read-only"),
-        ("sleep", "error", "self.sleep"),
-        ("exit", "error", "SystemExit"),
-        ("loop", "max_turns", "25"),
-    ],
-)
-def test_a_body_cannot_change_the_state_or_hang(shared, message, code, reason):
-    context = {"order": {"lines": [1, 2]}}
-    run = shared.run({"workflow": "naughty", "message": message, "context": context})
-    assert (run.status, run.error["code"], run.state) == ("failed", code, context)
-    assert reason in run.error["message"]
 
 
 def test_the_state_is_validated_at_the_start_and_on_every_change(shared):

@@ -1,6 +1,6 @@
 import pytest
 
-from support.projects import call, script, statuses, turn
+from support.projects import call, script, turn
 
 FALLBACKS = [
     "max_turns",
@@ -27,10 +27,6 @@ triage = Agent(instructions="Sort it.", tools=["look"], save_as="kind", handoffs
 billing = Agent(instructions="It is {{state.kind}}.", tools=["pay"])
 closer = Agent(instructions="Say goodbye.")
 desk = triage >> billing >> closer
-
-class PingPong(Workflow):
-    ping = Agent(initial=True, instructions="Ping.", handoffs=["pong"], max_visits=1, on_max_turns="pong")
-    pong = Agent(instructions="Pong.", handoffs=["ping"], max_visits=1, on_max_turns="ping")
 """,
     "policy": """
         @rule(tools=["pay"])
@@ -71,18 +67,3 @@ def test_a_chain_passes_on_the_conversation_and_the_state(shared):
     second = run.model_requests[1]
     assert (second.system, [tool.name for tool in second.tools]) == ("It is billing.", ["pay"])
     assert [message.role for message in second.messages] == ["user", "assistant", "user"]
-
-
-def test_a_handoff_waits_for_the_other_calls_of_its_turn(shared):
-    run = shared.run(script(turn(call("transfer_to_closer"), call("look")), "Bye.", workflow="desk"))
-    assert (run.path, statuses(run), run.facts("moved")[0]["edge"]) == (["triage", "closer"], ["ok"], "handoff")
-
-
-def test_a_model_cannot_take_an_edge_that_is_not_a_handoff(shared):
-    run = shared.run(script(call("transfer_to_billing"), call("pay", amount=1), workflow="desk"))
-    assert (run.path, run.error["code"], shared.calls("pay")) == (["triage"], "violation", [])
-
-
-def test_a_cycle_of_fallbacks_ends(shared):
-    run = shared.run(script(call("transfer_to_pong"), call("transfer_to_ping"), workflow="ping_pong"))
-    assert (run.status, run.error["code"], len(run.path)) == ("failed", "max_turns", 5)

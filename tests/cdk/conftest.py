@@ -1,10 +1,22 @@
+from functools import cache
+
 import pytest
 
 from cdk.stacks import MODEL, Synthesised, new_stack, project
 
 
 @pytest.fixture(scope="session")
-def root(tmp_path_factory):
+def _one_layer_for_each_project():
+    """Even a build that is reused installs and hashes the whole layer."""
+    from stepward_infra.cdk import lambdas
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lambdas, "build_layer", cache(lambdas.build_layer))
+        yield
+
+
+@pytest.fixture(scope="session")
+def root(tmp_path_factory, _one_layer_for_each_project):
     flow = """
     agent = Agent(instructions="Help.", tools=["look", "pay", "refund", "charge"])
 

@@ -37,10 +37,15 @@ def breaks(released, now):
             found.append(f"{part} has become required")
         for trait, was in traits.items():
             value = now[part].get(trait)
-            kept = set(was) <= set(value or ()) if isinstance(was, list) else was == value
-            if not kept and trait != "required":
+            if not _kept(trait, was, value):
                 found.append(f"{part}: {trait} was {was!r}, and is {value!r}")
     return found
+
+
+def _kept(trait, was, value):
+    if trait == "type":  # of a response, so it may narrow, where what is accepted may widen
+        return set(str(value).split(" or ")) <= set(was.split(" or "))
+    return trait == "required" or (set(was) <= set(value or ()) if isinstance(was, list) else was == value)
 
 
 def _traits(**traits):

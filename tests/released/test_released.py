@@ -59,3 +59,9 @@ def test_a_project_keeps_its_definitions_and_its_scenarios_end_the_same_way(proj
 def test_only_adding_passes(later, complaint):
     found = surface.breaks(surface.signature(lambda a, b=1, *, c=2: 0), surface.signature(later))
     assert next(iter(found), None) == complaint
+
+
+def test_a_response_may_narrow_and_a_request_may_widen():
+    for trait, before, after in (("type", "null or object", "object"), ("types", ["object"], ["null", "object"])):
+        assert surface.breaks({"field": {trait: before}}, {"field": {trait: after}}) == []
+        assert surface.breaks({"field": {trait: after}}, {"field": {trait: before}}) != []

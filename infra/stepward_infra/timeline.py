@@ -1,14 +1,17 @@
 """A ledger as people read it: one line for each thing that happened."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, assert_never
 
 from stepward import ledger
+from stepward.errors import InvalidValue
 from stepward.formats import dumps
 from stepward.journal.facts import Fact
 from stepward.journal.reducers import REDUCERS
 from stepward.journal.state import PAUSES
+from stepward.values.jsontext import read_json
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Entry:
 
 def _call(name: str, args: Any) -> str:
     args = args or {}  # as a model sent them, they may be anything
+    with suppress(ValueError, InvalidValue):
+        args = read_json(args) if isinstance(args, str) else args
     shown = ", ".join(f"{key}={dumps(value)}" for key, value in args.items()) if isinstance(args, dict) else dumps(args)
     return f"{name}({shown})"
 
@@ -50,6 +55,7 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
         case "model_response":
             calls, usage = ", ".join(_call(call["name"], call["args"]) for call in fact["calls"]), fact["usage"]
             asked = f"asks for {calls}" if calls else "answers"
+            asked = f"{fact['answered_by']} {asked}" if "answered_by" in fact else asked
             return "model", f"{asked} [{usage['input']} tokens in, {usage['output']} out, {fact['ms']} ms]"
         case "accepted":
             return "policy", f"asks again: {fact['unusable']}" if fact.get("unusable") else ""

@@ -14,7 +14,7 @@ from stepward.journal.state import Run
 
 NAMESPACE = "Stepward"
 
-#: Every metric, with its unit. The dimensions are always `service` and `workflow`.
+#: Every metric, with its unit. The dimensions are `service` and `workflow`, and at times `model`.
 METRICS = {
     **dict.fromkeys(("RunsStarted", "RunsCompleted", "RunsFailed", "RunsRejected", "RunsCancelled"), "Count"),
     **dict.fromkeys(("ModelLatency", "ToolLatency"), "Milliseconds"),
@@ -56,9 +56,11 @@ def log_exception(service: str, event: str, run_id: str, error: BaseException) -
     )
 
 
-def measure(service: str, workflow: str, values: list[tuple[str, float]], run_id: str = "") -> None:
+def measure(service: str, workflow: str, values: list[tuple[str, float]], run_id: str = "", model: str = "") -> None:
     metrics = EphemeralMetrics(namespace=NAMESPACE, service=service)
     metrics.add_dimension("workflow", workflow)
+    if model:
+        metrics.add_dimension("model", model)
     if run_id:
         metrics.add_metadata("run_id", run_id)
     for name, value in values:
@@ -81,6 +83,8 @@ def record(service: str, run: Run, stage: str, facts: list[Fact]) -> None:
             log(service, event, run.run_id, **where, **{k: v for k, v in fields.items() if v is not None})
         if dropped := fact.get("trimmed"):
             log(service, "history_trimmed", run.run_id, **where, dropped=dropped)
+        if fact["type"] == "model_response" and "answered_by" in fact:
+            measure(service, run.workflow, list(measured.items()), run.run_id, fact["answered_by"])
         values += measured.items()
     if values:
         measure(service, run.workflow, values, run.run_id)
@@ -95,7 +99,7 @@ def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
             return "transition", {"route": fact["route"]}, {}
         case "model_response":
             used = {"InputTokens": fact["usage"]["input"], "OutputTokens": fact["usage"]["output"]}
-            fields = {name: fact.get(name) for name in ("model", "stop", "usage", "ms", "cached")}
+            fields = {name: fact.get(name) for name in ("model", "answered_by", "stop", "usage", "ms", "cached")}
             return "model_response", {**fields}, {"ModelLatency": fact["ms"], **used}
         case "decision":
             verdict = {"call_id": fact["call_id"], "decision": fact["decision"], "rules": fact.get("rules")}
@@ -110,7 +114,7 @@ def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
         case "vote":
             return "vote", {"call_id": fact["call_id"], "decision": fact["decision"]}, {}
         case "fault":
-            return "fault", {"code": fact["code"]}, {"Faults": 1}
+            return "fault", {"code": fact["code"]}, {"ModelThrottles" if fact.get("unavailable") else "Faults": 1}
         case "ended":
             return "run_ended", {"status": fact["status"]}, {f"Runs{fact['status'].title()}": 1}
         case (

@@ -127,6 +127,8 @@ class Agent(_WorkOptions, _Chainable):
     max_history: int | None = None
     chat: bool = False
     detectors: Sequence[Any] | None = None
+    #: Tools that finish the job. Only the success of one ends the stage, and its result is the answer.
+    until: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,16 +67,21 @@ def test_a_call_in_a_cut_reply_does_not_run(shared):
     assert "cut off" in run.tool_results[0]["data"]["error"]
 
 
-def test_the_state_machine_backs_off_from_a_throttled_model(shared):
-    flaky = {"errors": ["throttle", "unavailable", "throttle", "throttle"]}
+def test_each_turn_waits_afresh_for_a_throttled_model(shared):
+    flaky = {"errors": ["throttle", "unavailable"] * 3}
     run = shared.run(script({**turn(call("look")), **flaky}, {"text": "Done.", **flaky}))
-    assert (run.status, len(shared.backoffs), len(shared.calls("look"))) == ("completed", 8, 1)
+    assert (run.status, len(run.facts("waiting")), len(shared.calls("look"))) == ("completed", 12, 1)
 
 
 def test_a_model_that_stays_down_fails_the_run(shared):
-    run = shared.run(script({"text": "Done.", "errors": ["throttle"] * 9}))
+    run = shared.run(script({"text": "Done.", "errors": ["throttle"] * 10}))
     assert (run.status, run.error["code"]) == ("failed", "error")
-    assert "ModelUnavailable" in run.error["message"]
+    assert "is throttled" in run.error["message"]
+
+
+def test_an_outage_does_not_forgive_unusable_replies(shared):
+    run = shared.run(script(*[{"text": "", "errors": ["unavailable"]}] * 3, "Done."))
+    assert "3 unusable replies" in run.error["message"]
 
 
 def test_a_denied_model_is_not_retried(shared):

@@ -167,7 +167,7 @@ def test_a_resume_repeats_no_finished_step(shared):
 
 def test_a_resume_keeps_an_approval_that_was_given(shared):
     run = shared.run(GATED)
-    shared.faults.inject("throttle", Point("tool:refund"), times=28)
+    shared.faults.inject("throttle", Point("tool:refund"), times=40)
     assert (run.approve().status, shared.calls("refund")) == ("failed", [])
     assert "could not be reached" in run.error["message"]
     assert (run.resume().status, len(shared.calls("refund")), len(run.facts("vote"))) == ("completed", 1, 1)

@@ -22,6 +22,7 @@ def cost(
 
     Example: stepward cost events/scenarios/refund.yaml --model-ms 4000
     """
+    from stepward.models import FallbackModel
     from stepward_infra.local.scenario import load_scenario
     from stepward_infra.reports.costs import LEFT_OUT, Durations, aws_lines, model_lines
     from stepward_infra.reports.prices import load_prices
@@ -32,6 +33,7 @@ def cost(
             run = cloud.run(script)
             usage, responses = run.usage, run.facts("model_response")
             graph = cloud.deployment.compiled.manifests[run.workflow].graph
+            models = cloud.deployment.compiled.models
     durations = Durations(invocation_ms, model_ms, memory_mb)
     parts = {"aws": aws_lines(usage, responses, durations, prices), "models": model_lines(responses, prices)}
     lines = [*parts["aws"], *parts["models"]]
@@ -41,7 +43,9 @@ def cost(
         cause = f" ({run.error['message']})" if run.error else ""
         display.warn(f"the run is {display.status_of(run.view)}: only what it has done so far is priced{cause}")
     stages = [each for stage in graph.stages for each in (stage, *stage.branches)]
-    if unused := sorted(prices.models.keys() - {stage.model for stage in stages}):
+    names = {stage.model for stage in stages}
+    names |= {each for name in names if isinstance(model := models.get(name), FallbackModel) for each in model.models}
+    if unused := sorted(prices.models.keys() - names):
         display.warn(f"prices.yaml names {', '.join(map(repr, unused))}, which {run.workflow} does not use")
     if as_json:
         priced = [{**asdict(line), "dollars": line.dollars(runs)} for line in lines]

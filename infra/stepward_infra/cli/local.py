@@ -42,6 +42,7 @@ def open_cloud(**options: Any) -> Iterator["LocalCloud"]:
     from stepward_infra.local.cloud import LocalCloud
 
     with LocalCloud(".", **options) as cloud:
+        cloud.time.heeds_throttling = True
         for path in cloud.deployment.compiled.write():
             display.warn(f"compiled {path.relative_to(cloud.root)}")
         yield cloud

@@ -28,7 +28,6 @@ _LAMBDA_FAULTS = [
     "Lambda.AWSLambdaException",
     "Lambda.SdkClientException",
     "Lambda.ClientExecutionTimeoutException",
-    "Lambda.TooManyRequestsException",
     "Lambda.Unknown",
     "Sandbox.Timedout",
     "Runtime.ExitError",
@@ -41,6 +40,14 @@ _RETRY = {
     "MaxAttempts": 6,
     "MaxDelaySeconds": 30,
     "JitterStrategy": "FULL",
+}
+#: Five minutes in all. With jitter, there would be no least time.
+_THROTTLED = {
+    "ErrorEquals": ["Lambda.TooManyRequestsException"],
+    "IntervalSeconds": 2,
+    "BackoffRate": 2,
+    "MaxAttempts": 9,
+    "MaxDelaySeconds": 60,
 }
 _TASK_MARGIN = 15  # a Task outlasts its Lambda, so that a timeout is the Lambda's own
 
@@ -215,7 +222,7 @@ def _task(function: str, payload: dict[str, Any], then: str, caught: str, timeou
         "Resource": "arn:aws:states:::lambda:invoke",
         "Parameters": {"FunctionName": _reference(function), "Payload": payload},
         "TimeoutSeconds": (timeout or limits.LAMBDA_TIMEOUTS[function]) + _TASK_MARGIN,
-        "Retry": [_RETRY],
+        "Retry": [_RETRY, _THROTTLED],
         "ResultPath": None,
         "Catch": _catch(caught),
         "Next": then,

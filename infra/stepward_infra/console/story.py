@@ -7,7 +7,7 @@ from stepward import ledger
 from stepward.errors import FormatError
 from stepward.formats import Json
 from stepward.journal.facts import Routed
-from stepward_infra.reports.prices import MILLION, Prices
+from stepward_infra.reports.prices import MILLION, Prices, priced_as
 from stepward_infra.timeline import timeline
 
 #: Records in one answer: a page of the API's.
@@ -46,8 +46,8 @@ def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: P
         "totals": {
             "model_ms": sum(fact["ms"] for fact in responses),
             "tool_ms": sum(fact.get("ms", 0) for fact in own if fact["type"] == "tool_result"),
-            "token_cost": sum(prices.of_tokens(fact["model"], fact["usage"]) for fact in responses),
-            "unpriced": sum(fact["model"] not in prices.models for fact in responses),
+            "token_cost": sum(prices.of_tokens(priced_as(fact), fact["usage"]) for fact in responses),
+            "unpriced": sum(priced_as(fact) not in prices.models for fact in responses),
             "transitions": transitions,
             "transition_cost": transitions * prices.transitions / MILLION,
         },
@@ -60,7 +60,7 @@ def _entries(record: ledger.Record, prices: Prices) -> Iterator[Json]:
         shown: Json = {name: getattr(entry, name) for name in ("seq", "at", "stage", "kind", "inherited")}
         if fact["type"] == "model_response":
             text = text.rpartition(" [")[0] or text  # the page lays the figures out itself
-            shown |= {"tokens": fact["usage"], "cost": prices.of_tokens(fact["model"], fact["usage"])}
+            shown |= {"tokens": fact["usage"], "cost": prices.of_tokens(priced_as(fact), fact["usage"])}
         if entry.kind in ("operator", "resume", "vault", "fork", "user") and not entry.inherited:
             shown["actor"] = entry.actor
         if len(text) > _TEXT:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from botocore.exceptions import ClientError
 
 from stepward import limits
+from stepward.journal.facts import WaitReason
 from stepward.journal.state import Lane, Run
 from stepward.storage.aws import Aws
 from stepward.storage.journal import Journal
@@ -27,7 +28,11 @@ class Timekeeper:
     def __init__(self, skip_sleeps: bool) -> None:
         self.offsets: defaultdict[str, float] = defaultdict(float)
         self.closed = False
-        self._skipped = ("claim", "sleep") if skip_sleeps else ("claim",)
+        #: A provider's quota goes by the real clock, so the command line has a throttled run really wait.
+        self.heeds_throttling = False
+        #: The waits that end by themselves.
+        self._passing: list[WaitReason] = ["claim", "outage", "throttle"]
+        self._passing += ["sleep"] if skip_sleeps else []
         self._tokens: dict[Wait, str] = {}
         self._used: set[str] = set()
 
@@ -55,13 +60,16 @@ class Timekeeper:
         token = self._tokens.get((run.run_id, run.epoch, lane.branch, lane.step))
         return None if token in self._used else token
 
+    def _skips(self, lane: Lane) -> bool:
+        return lane.waits_for(*self._passing) and not (self.heeds_throttling and lane.waits_for("throttle"))
+
     def _skip(self, wait: Wait) -> None:
         with self.lambdas.changed:
             self.lambdas.changed.wait_for(lambda: not self.lambdas.busy(wait[0]))
         with suppress(Exception):  # the cloud may close at any moment
             run = None if self.closed else self.load(wait[0])
             lane = run and run.lane_at(*wait[1:])
-            if run and lane and lane.wait and lane.wait["reason"] in self._skipped and not self.closed:
+            if run and lane and self._skips(lane) and not self.closed:
                 graph = Manifests(self.aws).get(run.manifest).graph
                 claims = [
                     graph.tool(call["name"]).timeout + limits.CLAIM_MARGIN for call in lane.calls_in("dispatched")
@@ -80,9 +88,7 @@ class Timekeeper:
         if Machine(self.aws).status(run) != "RUNNING":
             return True
         lanes = [lane for lane in run.live_lanes() if lane.branch and not lane.outcome] or [run.main]
-        return all(
-            self._parked(run, lane) and not (lane.wait and lane.wait["reason"] in self._skipped) for lane in lanes
-        )
+        return all(self._parked(run, lane) and not lane.waits_for(*self._passing) for lane in lanes)
 
     def settle(self, run_id: str, timeout: float) -> None:
         """Wait until the run's execution has ended, or can go no further by itself."""

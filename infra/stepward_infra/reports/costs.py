@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepward.formats import Json
-from stepward_infra.reports.prices import MILLION, PLACEHOLDER, Prices
+from stepward_infra.reports.prices import MILLION, PLACEHOLDER, Prices, priced_as
 
 LEFT_OUT = ("API Gateway", "polling", "KMS", "CloudWatch", "X-Ray", "storage", "what tools call")
 _COUNTED = ("transitions", "lambda_invocations", "write_units", "read_units", "s3_requests")
@@ -47,7 +47,7 @@ def aws_lines(usage: Mapping[str, int], responses: Sequence[Json], durations: Du
 def model_lines(responses: Sequence[Json], prices: Prices) -> list[Line]:
     tokens: Counter[tuple[str, str]] = Counter()
     for response in _uncached(responses):
-        tokens.update({(response["model"], side): response["usage"][side] for side in ("input", "output")})
+        tokens.update({(priced_as(response), side): response["usage"][side] for side in ("input", "output")})
     return [
         Line(
             f"{model}.{side}_tokens",

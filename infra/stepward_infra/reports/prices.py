@@ -38,12 +38,17 @@ class Prices:
     read_units: float = 0.125
     #: That of a PUT. A GET costs less.
     s3_requests: float = 5.0
-    #: By the model's name in functions/model.py.
+    #: By the model's name in functions/model.py, or its name in a `FallbackModel`.
     models: Mapping[str, TokenPrice] = field(default_factory=dict)
 
     def of_tokens(self, model: str, usage: Usage) -> float:
         price = self.models.get(model, PLACEHOLDER)
         return (usage["input"] * price.input + usage["output"] * price.output) / MILLION
+
+
+def priced_as(response: Mapping[str, Any]) -> str:
+    """The name in `prices.yaml` of the model behind a `model_response` fact."""
+    return str(response.get("answered_by") or response["model"])
 
 
 def load_prices(root: Path) -> Prices:

@@ -119,6 +119,8 @@ class _Builder:
             "gen_ai.usage.input_tokens": fact["usage"]["input"],
             "gen_ai.usage.output_tokens": fact["usage"]["output"],
         }
+        if "answered_by" in fact:
+            attributes["gen_ai.response.model"] = fact["answered_by"]
         visit.children.append(Span(f"chat {fact['model']}", key, self._now, self._now + fact["ms"], attributes))
         if not self._run.lanes[fact.get("branch", "")].pending:  # a body's `generate` does not make it an agent
             stage = visit.attributes["stepward.stage"]

@@ -106,6 +106,8 @@ class Stage:
     budget_tokens: int | None = None
     budget_tool_calls: int | None = None
     chat: bool = False
+    #: The tools whose success, and nothing else, is an agent's answer.
+    until: tuple[str, ...] = ()
     save_as: str | None = None
     allow_slot_overrides: bool = False
     branches: tuple["Stage", ...] = ()

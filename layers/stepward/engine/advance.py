@@ -6,7 +6,7 @@ error and a resumed execution all take the same path, and one that comes for no 
 
 from stepward import limits
 from stepward.definition.graph import Edge
-from stepward.engine import approvals, dispatch, proposals, replies
+from stepward.engine import approvals, dispatch, patience, proposals, replies
 from stepward.engine.dispatch import OPERATOR_TIMEOUT, Outcomes
 from stepward.engine.gates import failed_guard, unpassed
 from stepward.engine.judge import Judge
@@ -92,6 +92,8 @@ def _work(step: Step, judge: Judge) -> Route | None:
     lane = step.lane
     if not lane.entered:
         return _enter(step)
+    if patience.should_wait(step):
+        return patience.wait(step)
     if step.kind.takes_over(step):
         return step.kind.advance(step)
     if proposal := lane.proposal:
@@ -142,6 +144,6 @@ def _await(step: Step, request: Ask | Sleep) -> Route | None:
     until = step.deadline("reply", step.stage.timeout)
     if step.now < until:
         return step.wait("reply", until)
-    if request.get("idle") and not step.stage.edge("on_timeout"):
+    if "value" in request and not step.stage.edge("on_timeout"):
         return step.go_on(request["value"])
     return step.fall_back("on_timeout", f"nobody replied to stage {step.lane.key!r} in time")

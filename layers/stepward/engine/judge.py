@@ -49,7 +49,7 @@ class Judge:
         verdicts = [self._verdicts(step, call, valid) for call, _ in valid]
         decided = [_decision(call, checked, each) for (call, checked), each in zip(valid, verdicts, strict=True)]
         for fact in decided:
-            step.add(fact)
+            step.add({**fact, "final": True} if fact["name"] in step.stage.until else fact)
         if rejection := next((fact for fact in decided if fact["decision"] == "reject"), None):
             return _stop(step, "on_policy_rejected", rejection["reason"])
         for (call, checked), decisions in zip(valid, verdicts, strict=True):
@@ -68,6 +68,8 @@ class Judge:
             problem = "the conversation is already being transferred"
         elif name not in stage.tools:
             problem = f"unknown tool {name[:80]!r}; the tools are: {', '.join([*stage.tools, *handoffs]) or 'none'}"
+        elif name in stage.until and (first := _first_to_finish(step)) is not call:
+            problem = f"not run: the call of {first['name']} before it is to finish the job"
         else:
             try:
                 return self.validate(step.manifest, step.run.root, name, call["args"])
@@ -96,6 +98,12 @@ class Judge:
         if tool.requires_approval and not any(decision.kind == "interrupt" for decision in decisions.values()):
             decisions["@requires_approval"] = Decision.interrupt(f"{tool.name} requires approval")
         return decisions
+
+
+def _first_to_finish(step: Step) -> journal.Call:
+    """A batch runs at once, so a second call that would end the stage could not wait to see if the first had."""
+    ending = (call for call in step.lane.calls if call["name"] in step.stage.until)
+    return next(call for call in ending if "result" not in call or call["result"]["status"] == "ok")
 
 
 def _ask(rule: Rule, call: Call, info: RunInfo) -> Decision:

@@ -50,6 +50,10 @@ class Kind:
         """Decide the route, or add a fact that moves the lane on."""
         raise NotImplementedError
 
+    def unfinished(self, step: "Step") -> str | None:
+        """Why a model's reply cannot be the stage's answer, if it cannot."""
+        return None
+
     def answered(self, step: "Step", value: Any) -> "Route | None":
         """The stage has its answer."""
         return step.go_on(value)

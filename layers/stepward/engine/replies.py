@@ -1,7 +1,5 @@
 """Judging a model's reply, other than its calls: whether it is whole, and whether it is an answer."""
 
-import json
-import re
 from typing import Any
 
 from stepward import limits
@@ -11,10 +9,10 @@ from stepward.engine.proposals import settle
 from stepward.engine.step import Route, Step
 from stepward.errors import InvalidValue
 from stepward.journal.proposals import Reply
+from stepward.models.habits import spells_a_call
 
 MAX_STRIKES = 3
 
-_FENCE = re.compile(r"\s*```[A-Za-z_]*\s*(\{.*\})\s*```\s*", re.DOTALL)
 _STOPS = {"cut": "the reply was cut off by the token limit", "malformed": "the reply was malformed"}
 
 
@@ -37,6 +35,9 @@ def judge_reply(step: Step, judge: Judge, reply: Reply) -> Route | None:
         return None
     if not step.branch:
         step.add({"type": "answered", "text": text})
+    if step.kind.unfinished(step):  # in a chat, the user may have what the model still needs
+        step.add({"type": "requested", "request": {"kind": "ask", "idle": True}})
+        return None
     return settle(step, value)
 
 
@@ -45,30 +46,18 @@ def _read_answer(step: Step, judge: Judge, text: str) -> tuple[str | None, Any]:
         return "the reply was empty", None
     if step.lane.pending:
         return None, text
-    if _names_a_tool(step, text):
+    wants_json = step.lane.key in step.manifest.outputs
+    offered = [*step.stage.tools, *(HANDOFF_PREFIX + target for target in step.stage.targets("handoff"))]
+    if spells_a_call(text, offered, wants_json=wants_json):
         return "the reply described a tool call as text; call the tool itself", None
-    if step.lane.key not in step.manifest.outputs:
+    if not step.stage.chat and (problem := step.kind.unfinished(step)):
+        return problem, None
+    if not wants_json:
         return None, text
     try:
         return None, judge.shape(step.manifest, "outputs", step.lane.key).value(text).data
     except InvalidValue as error:
         return f"the answer does not fit the required JSON Schema: {error}", None
-
-
-def _names_a_tool(step: Step, text: str) -> bool:
-    """Whether the reply is only a JSON object that spells out a call of an offered tool."""
-    fenced = _FENCE.fullmatch(text)
-    if not fenced and step.lane.key in step.manifest.outputs:
-        return False
-    try:
-        data = json.loads(fenced[1] if fenced else text)
-    except (ValueError, RecursionError):
-        return False
-    if not isinstance(data, dict):
-        return False
-    inner = data["function"] if isinstance(data.get("function"), dict) else data
-    offered = [*step.stage.tools, *(HANDOFF_PREFIX + target for target in step.stage.targets("handoff"))]
-    return any(inner.get(key) in offered for key in ("name", "tool", "tool_name", "function", "action"))
 
 
 def _unusable(step: Step, problem: str) -> Route | None:

@@ -12,10 +12,13 @@ from stepward.formats import Json
 from stepward.handlers.base import Handler, entry_point, names_in
 from stepward.journal.calls import ProposedCall
 from stepward.journal.facts import Fault, ModelResponded, WorkerFact
+from stepward.models.habits import mended
 from stepward.models.protocol import Model, ModelRequest, ModelResponse, models_in
 from stepward.storage.aws import Aws
 from stepward.storage.runs import Runs
 from stepward.values.plain import plain
+
+_A_YEAR = 365 * 24 * 3600  # JSON has no infinity
 
 
 class ModelHandler(Handler):
@@ -36,9 +39,8 @@ class ModelHandler(Handler):
         try:
             response, cached = self._respond(step, request)
             fact = _response_fact(step, response, round((time.perf_counter() - started) * 1000))
-        except ModelUnavailable:
-            trace.measure(self.service, run.workflow, [("ModelThrottles", 1)], run.run_id)
-            raise
+        except ModelUnavailable as error:
+            return _outage(name, error)
         except ModelError as error:
             return _fault(str(error))
         except Exception as error:
@@ -54,14 +56,14 @@ class ModelHandler(Handler):
         """The response, and whether it came from the cache. Policy judges it either way."""
         model = self._models[step.stage.model]
         if not step.stage.cache_for:
-            return model.complete(request), False
+            return mended(model.complete(request), request), False
         from stepward.storage.responses import ResponseCache
 
         entry = ResponseCache(self.aws, step.run, step.stage.model, request)
         # A run that is trying again needs a new answer, not the one that it has just failed with.
         if not step.lane.strikes and step.run.epoch == 1 and (response := entry.get()):
             return response, True
-        response = model.complete(request)
+        response = mended(model.complete(request), request)
         entry.put(response, step.stage.cache_for)
         return response, False
 
@@ -70,11 +72,20 @@ def _fault(message: str) -> Fault:
     return {"type": "fault", "code": "error", "message": message}
 
 
+def _outage(name: str, error: ModelUnavailable) -> Fault:
+    """Policy decides whether to wait."""
+    fact: Fault = {**_fault(str(error) or f"the model {name!r} is unavailable"), "unavailable": True}
+    if error.retry_after is not None:
+        fact["retry_after"] = seconds = min(max(0, float(error.retry_after)), _A_YEAR)
+        fact["message"] += f"; it asks for a wait of {seconds:.0f} seconds" if seconds else ""
+    return fact
+
+
 def _response_fact(step: Step, response: ModelResponse, ms: int) -> ModelResponded:
     offered = () if step.lane.pending else response.calls[: limits.CALLS_IN_BATCH + 1]  # one more, for policy to refuse
     fact = ModelResponded(
         type="model_response",
-        text=str(response.text or ""),
+        text=response.text,
         calls=[ProposedCall(name=str(call.name), args=_storable(call.args)) for call in offered],
         usage={"input": int(response.usage.input), "output": int(response.usage.output)},
         stop=response.stop if response.stop in ("end", "cut") else "malformed",
@@ -83,6 +94,10 @@ def _response_fact(step: Step, response: ModelResponse, ms: int) -> ModelRespond
     )
     if response.extra is not None:
         fact["extra"] = plain(response.extra)
+    if response.reasoning:
+        fact["reasoning"] = response.reasoning
+    if response.answered_by:
+        fact["answered_by"] = str(response.answered_by)
     return fact
 
 

@@ -83,6 +83,8 @@ class Call(Subject):
     digest: NotRequired[str]
     amounts: NotRequired[Amounts]
     tokens: NotRequired[list[str]]
+    #: Its success ends the stage.
+    final: NotRequired[bool]
     #: The state has changed since it was allowed.
     stale: NotRequired[bool]
     dispatches: NotRequired[int]

@@ -15,8 +15,8 @@ from stepward.journal.proposals import CodeProposal, Request, Stop
 Ending = Literal["completed", "failed", "rejected", "cancelled"]
 #: The waits that people see, most pressing first.
 Pause = Literal["outcome_unknown", "approval", "reply", "breakpoint", "request", "worker"]
-#: A run that sleeps, or waits for a tool's claim to end, is still running.
-WaitReason = Pause | Literal["sleep", "claim"]
+#: A run that sleeps, or waits for a tool's claim to end or for its model, is still running.
+WaitReason = Pause | Literal["sleep", "claim", "throttle", "outage"]
 Verdict = Literal["allow", "interrupt", "reject", "invalid", "violation"]
 
 
@@ -237,6 +237,9 @@ class ModelResponded(_Fact):
     model: str
     ms: int
     extra: NotRequired[Any]
+    reasoning: NotRequired[str]
+    #: Which one answered, where `model` stands for several.
+    answered_by: NotRequired[str]
     cached: NotRequired[bool]
     trimmed: NotRequired[int]
 
@@ -248,6 +251,9 @@ class Proposed(_Fact):
 
 class Fault(_Fact, RunError):
     type: Literal["fault"]
+    #: The model may answer later. If it is throttled, `retry_after` is the seconds that it asked for, or 0.
+    unavailable: NotRequired[bool]
+    retry_after: NotRequired[float]
 
 
 class Accepted(_Fact):
@@ -298,6 +304,8 @@ class Decided(_OfCall):
     tokens: NotRequired[list[str]]
     args: NotRequired[Json]
     digest: NotRequired[str]
+    #: Its success ends the stage.
+    final: NotRequired[bool]
     amounts: NotRequired[Amounts]
 
 

@@ -28,6 +28,8 @@ class Replayed(TypedDict):
 
     digest: str
     what: str
+    #: A typed answer is validated as an agent's is. Without this, it was left to pydantic.
+    strict: NotRequired[bool]
 
 
 class Round(TypedDict):

@@ -31,7 +31,7 @@ class Ask(_Request):
     kind: Literal["ask"]
     question: NotRequired[str]
     sensitive: NotRequired[bool]
-    #: A chat has given the answer `value`, and waits in case the user has more to say.
+    #: A chat waits in case the user has more to say. Without a `value`, it has no answer to go on with.
     idle: NotRequired[bool]
     value: NotRequired[Any]
 

@@ -6,14 +6,14 @@ from typing import Any, Literal, Self, TypedDict, get_args
 
 from stepward.formats import Json
 from stepward.journal import facts
-from stepward.journal.calls import Amounts, Call, Phase, Subject, approval_is
+from stepward.journal.calls import Amounts, Call, Phase, Result, Subject, approval_is
 from stepward.journal.facts import Ending, Pause, WaitReason
 from stepward.journal.memory import Memo, Message, Note, Round
 from stepward.journal.proposals import Proposal, Request
 from stepward.ledger import GENESIS
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 2
+SHAPE = 3
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
@@ -35,6 +35,14 @@ class Frame(TypedDict):
     stage: str
     turns: int
     memo: Memo
+
+
+class Outage(TypedDict):
+    """The attempts in a row at which the model was unavailable, and what the latest said."""
+
+    attempts: int
+    throttled: bool
+    asks: float
 
 
 class Spent(TypedDict):
@@ -63,6 +71,7 @@ class Lane:
     turns: int = 0
     #: Replies in a row that could not be used.
     strikes: int = 0
+    outage: Outage | None = None
     #: What a model or a body has proposed, and policy has yet to judge.
     proposal: Proposal | None = None
     #: The batch.
@@ -85,6 +94,8 @@ class Lane:
     memo: Memo = field(default_factory=lambda: Memo())
     #: The result of the latest request that no body made.
     answer: Any = None
+    #: The result of the call that has ended this visit's work.
+    final: Result | None = None
     #: How a branch finished.
     outcome: facts.BranchOutcome | None = None
 

@@ -38,14 +38,17 @@ class ResponseCache:
         if item is None or item["expires"] <= self._aws.now():  # DynamoDB may take days to delete it
             return None
         kept = json.loads(item["response"])
-        return ModelResponse(kept["text"], tuple(ToolCall(*call) for call in kept["calls"]), extra=kept["extra"])
+        calls = tuple(ToolCall(*call) for call in kept["calls"])
+        return ModelResponse(kept["text"], calls, extra=kept["extra"], answered_by=kept.get("by", ""))
 
     def put(self, response: ModelResponse, seconds: int) -> None:
         if not self._key or response.stop != "end" or not (response.calls or self._is_answer(response.text or "")):
             return
         try:
             calls = [[call.name, call.args] for call in response.calls]
-            text = dumps(plain({"text": response.text, "calls": calls, "extra": response.extra}))
+            text = dumps(
+                plain({"text": response.text, "calls": calls, "extra": response.extra, "by": response.answered_by})
+            )
             if len(text.encode()) <= INLINE_BYTES:
                 self._table.put({"pk": self._key, "response": text, "expires": int(self._aws.now() + seconds)})
         except (BotoCoreError, ClientError, InvalidValue) as error:

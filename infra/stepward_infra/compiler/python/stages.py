@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from stepward.definition.graph import CONTINUABLE, FALLBACKS, Edge, Stage
+from stepward.values.hints import suggest
 from stepward_infra.compiler.definition import Sites
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.python.bodies import TRANSPARENT, read_body
@@ -59,6 +60,7 @@ class StageReader:
         kind = kinds.get(declared.kind, "code" if options.get("collect") is None else "collect")
         if is_branch:
             self._restrict_branch(subject, declared, options)
+        self._check_until(subject, declared, options)
         edges, continues = self._edges(name, declared, options)
         self.sites.tools |= {(name, tool): declared.at("tools") for tool in options.get("tools", ())}
         endings = set() if options.get("then") else {"completed"}
@@ -83,6 +85,16 @@ class StageReader:
 
     def _refuse(self, code: Code, place: Place, message: str, fix: str) -> None:
         self.problems.append(Problem(code, *place, message, fix))
+
+    def _check_until(self, subject: str, declared: Declared, options: dict[str, Any]) -> None:
+        for tool in options.get("until", ()):
+            if tool not in options["tools"]:
+                message = f"{subject} ends on tool {tool!r} but does not list it"
+                fix = suggest(tool, options["tools"], f"add {tool!r} to its `tools`")
+                self._refuse(Code.UNLISTED_TOOL, declared.at("until"), message, fix)
+        if options.get("until") and options["output"] is not None:
+            fix = "remove `output`: the tool's result is the answer"
+            self._refuse(Code.BAD_OPTION, declared.at("output"), f"{subject} has both `until` and `output`", fix)
 
     def _edges(self, name: str, declared: Declared, options: dict[str, Any]) -> tuple[set[Edge], tuple[str, ...]]:
         edges, continues = set(), []

@@ -47,6 +47,8 @@ def _decision(lane: Lane, fact: Decided) -> None:
         call["tokens"] = fact.get("tokens", [])
     if fact["decision"] in ("allow", "interrupt"):
         call["phase"] = "allowed"
+    if fact.get("final"):
+        call["final"] = True
 
 
 def _is_met(approval: Approval) -> bool:
@@ -83,6 +85,9 @@ def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
     if fact["status"] == "ok" and not fact.get("handoff"):
         count_call(run, call["name"], call.get("amounts", {}))
         call["result"]["happened"] = "effect" in fact
+        if call.get("final"):
+            lane.final = call["result"]
+            lane.then = None if lane.then and "target" in lane.then else lane.then  # no handoff undoes a finished job
     if fact.get("resolved") and not lane.calls_in("unknown"):
         wake(run, lane)
     if len(lane.calls_in("done")) == len(lane.calls):

@@ -52,6 +52,7 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
         run.lanes = {"": Lane(main.stage, history=main.history, forgotten=main.forgotten, past_breakpoint=True)}
     for lane in run.lanes.values():
         lane.step, lane.previous_step, lane.route, lane.wait, lane.turns, lane.strikes = 0, -1, None, None, 0, 0
+        lane.outage = None
         spent(run, lane).update({"tokens": 0, "tool_calls": 0})
         body_raised = lane.proposal and lane.proposal["kind"] == "fault" and not lane.pending
         if body_raised and lane.rounds and _failed_harmlessly(lane.rounds[-1]):

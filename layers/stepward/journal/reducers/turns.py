@@ -3,10 +3,10 @@
 from typing import assert_never
 
 from stepward.journal.calls import ProposedCall
-from stepward.journal.facts import Accepted, ModelResponded, TurnFact, UserMessage
+from stepward.journal.facts import Accepted, Fault, ModelResponded, TurnFact, UserMessage
 from stepward.journal.memory import Message
 from stepward.journal.reducers.shared import fulfil, remember, spent, wake
-from stepward.journal.state import Lane, Run
+from stepward.journal.state import Lane, Outage, Run
 from stepward.limits import WINDOW
 
 
@@ -17,11 +17,11 @@ def of_turn(run: Run, lane: Lane, fact: TurnFact) -> None:
         case "proposed":
             lane.proposal = fact["proposal"]
         case "fault":
-            lane.proposal = {"kind": "fault", "code": fact["code"], "message": fact["message"]}
+            _fault(lane, fact)
         case "accepted":
             _accept(run, lane, fact)
         case "requested":
-            lane.pending = fact["request"]
+            lane.pending, lane.outage = fact["request"], None
             lane.turns += fact.get("turns", 0)
             if lane.awaits("manual"):
                 run.call_count += 1  # a sign-off is numbered with the calls
@@ -56,6 +56,7 @@ def _response(run: Run, lane: Lane, fact: ModelResponded) -> None:
     used["tokens"] += usage["input"] + usage["output"]
     run.tokens = {"input": run.tokens["input"] + usage["input"], "output": run.tokens["output"] + usage["output"]}
     lane.proposal = {"kind": "response", "text": fact["text"], "stop": fact["stop"]}
+    lane.outage = None
     if lane.pending:  # a body's `generate`, which is no part of the conversation
         return
     lane.turns += 1
@@ -67,9 +68,18 @@ def _response(run: Run, lane: Lane, fact: ModelResponded) -> None:
         remember(run, lane, message)
 
 
+def _fault(lane: Lane, fact: Fault) -> None:
+    lane.proposal = {"kind": "fault", "code": fact["code"], "message": fact["message"]}
+    attempts = lane.outage["attempts"] + 1 if lane.outage else 1
+    outage = Outage(attempts=attempts, throttled="retry_after" in fact, asks=fact.get("retry_after", 0))
+    lane.outage = outage if fact.get("unavailable") else None
+
+
 def _accept(run: Run, lane: Lane, fact: Accepted) -> None:
     proposal, lane.proposal = lane.proposal, None
-    if proposal and proposal["kind"] != "response" and proposal["kind"] != "fault":
+    if proposal and proposal["kind"] == "fault":  # no reply came, so the count of unusable ones stands
+        return
+    if proposal and proposal["kind"] != "response":
         lane.notes += proposal.get("notes", [])
         lane.memo = proposal.get("memo", lane.memo)
     lane.strikes = lane.strikes + 1 if fact.get("unusable") else 0

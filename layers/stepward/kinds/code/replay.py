@@ -19,7 +19,6 @@ from stepward.journal.state import EarlierState, Lane, Run
 from stepward.ledger import sha256
 from stepward.rules import MAX_WAIT
 from stepward.values.frozen import freeze
-from stepward.values.hints import render_errors
 from stepward.values.plain import plain
 
 _GENERATE_ATTEMPTS = 3
@@ -80,6 +79,8 @@ class Visit:
         self._waiting: list[tuple[Request, asyncio.Future[Any]]] = []
         self._replaying = bool(lane.rounds)
         self._divergence = ""
+        #: Whether the round that was last answered is marked so.
+        self._strict = True
 
     def play(self, body: Callable[[], Awaitable[Any]]) -> tuple[Request | None, Any]:
         """Returns the next request, or None and what the body returned."""
@@ -103,6 +104,7 @@ class Visit:
                 if recorded["request"]["digest"] != request["replayed"]["digest"]:
                     raise self._diverged(recorded["request"]["what"], request["replayed"]["what"])
                 results = recorded["result"] if request["kind"] == "calls" else [recorded["result"]]
+                self._strict = recorded["request"].get("strict", False)
                 for future, result in zip(futures, results, strict=True):
                     future.set_result(result)
             raise AssertionError("the last round returns")
@@ -132,6 +134,8 @@ class Visit:
         if request["kind"] == "calls":
             request["calls"] = [call for each, _ in calls if each["kind"] == "calls" for call in each["calls"]]
         request["replayed"] = {"digest": sha256(dumps(request))[:32], "what": _describe(request)}
+        if "schema" in request:
+            request["replayed"]["strict"] = True
         return request, [future for _, future in taken]
 
     def _diverged(self, recorded: str, replayed: str) -> Diverged:
@@ -163,15 +167,18 @@ class Visit:
         request = Generate(kind="generate", prompt=_text("generate", prompt))
         if output is None or output is str:
             return await self.request(request)
-        from pydantic import TypeAdapter, ValidationError
+        from pydantic import TypeAdapter
+
+        from stepward.kinds.code import answers
 
         adapter = TypeAdapter(output)
         request["schema"] = adapter.json_schema()
         for _ in range(_GENERATE_ATTEMPTS):
+            text = await self.request(request)
             try:
-                return adapter.validate_json(unfenced(await self.request(request)))
-            except ValidationError as error:
-                problem = render_errors(error.errors())
+                return answers.read(adapter, text) if self._strict else answers.read_as_recorded(adapter, text)
+            except InvalidValue as error:
+                problem = str(error)
                 request = {**request, "prompt": f"{prompt}\n\nYour last answer did not fit the schema: {problem}"}
         raise ModelError(f"the model's answers did not fit the output type: {problem}")
 
@@ -195,12 +202,6 @@ class Visit:
             raise self._diverged("nothing more before its next request", f"self.{kind}()")
         self.new_notes.append({"kind": kind, "value": value})
         return value
-
-
-def unfenced(text: str) -> str:
-    """The inside of a reply that is one code fence."""
-    text = text.strip()
-    return text.partition("\n")[2].removesuffix("```") if text.startswith("```") else text
 
 
 def _text(method: str, text: object) -> str:

@@ -67,16 +67,26 @@ test-deploy: setup node_modules/installed .tools/ministack/installed
 	$(BIN)/uv pip sync --quiet --python .tools/ministack/bin/python $<
 	touch $@
 
-# Opt-in: it needs micromamba, and downloads llama.cpp and a small model into .tools/.
-.PHONY: test-llama
-test-llama: setup .tools/llama/bin/llama-server .tools/smollm2.gguf
+# Opt-in: these need micromamba, and put llama.cpp and a small model in .tools/.
+.PHONY: demo-model test-llama
+demo-model: setup .tools/smollm2-1.7b.gguf
+	$(BIN)/python examples/real_model/demo.py
+
+test-llama: setup .tools/smollm2-1.7b.gguf
 	$(BIN)/pytest -q -rP -m llama tests/models/test_llama.py
 
 .tools/llama/bin/llama-server:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/llama --channel conda-forge llama.cpp=9222
+	@command -v micromamba > /dev/null || { echo "llama.cpp comes from conda-forge, so install micromamba first:" \
+		"https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2; exit 1; }
+	micromamba create --yes --prefix "$(CURDIR)/.tools/llama" --override-channels --channel conda-forge llama.cpp=9222
 
-.tools/smollm2.gguf: | setup
-	$(BIN)/uv run --quiet --python $(BIN)/python --script tests/models/smollm_gguf.py $@
+# The download stays until the last step is done, so that an interrupted run picks up from it.
+.tools/smollm2-1.7b.gguf: | .tools/llama/bin/llama-server setup
+	$(BIN)/uv run --quiet --python $(BIN)/python --script examples/real_model/smollm_gguf.py .tools/download/f16.gguf
+	@echo "Quantising to 1 GB"
+	.tools/llama/bin/llama-quantize .tools/download/f16.gguf .tools/download/q4.gguf Q4_0 > .tools/llama-quantize.log 2>&1
+	mv .tools/download/q4.gguf $@
+	rm -r .tools/download
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,23 +1,20 @@
-"""OpenAIModel against the real llama-server. The model is tiny: this checks the protocol, not an agent's judgement."""
+"""OpenAIModel against the real llama-server. The model is small: this checks the protocol, not its judgement."""
 
-import socket
-import subprocess
-import time
-from pathlib import Path
+import runpy
 from typing import Literal
 
 import pytest
-import urllib3
 from pydantic import BaseModel
 
 from stepward import tool
 from stepward.models import Message, ModelError, ModelRequest, OpenAIModel, ToolCall, ToolResult, ToolSchema
 from stepward.shapes import Shape
 from stepward_infra.compiler.schemas import describe_tool, describe_type
+from support.projects import REPO
 
 pytestmark = pytest.mark.llama
 
-TOOLS = Path(__file__).parents[2] / ".tools"
+INSTRUCTIONS = "Call find_order once. When it has returned, tell the user in plain words where the order is."
 QUESTION = (Message("user", "What is the capital of France?"),)
 
 
@@ -32,29 +29,9 @@ def find_order(order_id: Literal["A-1001"]):
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    log = tmp_path_factory.mktemp("llama") / "server.log"
-    command = [TOOLS / "llama/bin/llama-server", "--model", TOOLS / "smollm2.gguf", "--ctx-size", "1024", "--jinja"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--threads", "1", "--parallel", "1", "--offline"]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
-        try:
-            deadline = time.monotonic() + 120
-            while not is_ready(port):
-                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.terminate()
-
-
-def is_ready(port):
-    try:
-        return urllib3.request("GET", f"http://127.0.0.1:{port}/health", retries=False, timeout=5).status == 200
-    except urllib3.exceptions.HTTPError:
-        return False
+def url():
+    with runpy.run_path(str(REPO / "examples/real_model/llama.py"))["serving"]() as url:
+        yield url
 
 
 def ask(url, messages=QUESTION, max_tokens=64, fields=None, **request):
@@ -62,6 +39,28 @@ def ask(url, messages=QUESTION, max_tokens=64, fields=None, **request):
     response = model.complete(ModelRequest("Answer in one short sentence.", messages, **request))
     print(response)
     return response
+
+
+def test_a_whole_run_with_a_call_its_result_and_the_answer(url, launch):
+    cloud = launch(
+        tools='''
+            @tool(effect="read")
+            def find_order(order_id: str) -> str:
+                """Look up an order."""
+                return "It is in Lisbon."
+        ''',
+        flow=f"agent = Agent(instructions={INSTRUCTIONS!r}, tools=['find_order'], max_turns=3)",
+        model=f"""
+            from stepward.models import OpenAIModel
+            fields = {{"parallel_tool_calls": False}}
+            model = OpenAIModel("smollm2", base_url="{url}", temperature=0, max_tokens=60, additional_fields=fields)
+        """,
+    )
+    cloud.timeout = 1800
+    run = cloud.run({"workflow": "agent", "message": "Where is order A-1001?"})
+    print(*run.facts("model_response"), sep="\n")
+    assert cloud.calls("find_order") == [{"order_id": "A-1001"}]
+    assert run.status == "completed" and "Lisbon" in run.result
 
 
 def test_it_answers_and_counts_tokens(url):
@@ -93,7 +92,7 @@ def test_an_awkward_history_is_accepted(url, offered):
         *QUESTION,
         *QUESTION,
     )
-    assert ask(url, history, max_tokens=16, tools=tools).usage.output > 0
+    assert ask(url, history, max_tokens=4, tools=tools).usage.output > 0
 
 
 def test_a_prompt_beyond_the_context_is_final_and_names_the_fix(url):

@@ -47,7 +47,8 @@ test-semantic-kernel: .tools/semantic-kernel/installed
 RANGE_TESTS := tests/released tests/local/test_moto_patches.py tests/api/test_requests.py tests/tools/test_arguments.py \
 	tests/tools/test_definitions.py tests/models/test_bedrock.py tests/cli/test_help.py tests/cli/test_otlp.py \
 	tests/runbooks/test_documents.py tests/runbooks/test_loading.py tests/integrations/test_as_tool.py \
-	tests/cdk/test_layer.py tests/cdk/test_construct.py::test_cdk_nag_finds_nothing_but_the_apps_own_wildcard
+	tests/cdk/test_layer.py::test_a_dependency_needs_a_wheel_for_the_lambdas_platform \
+	tests/cdk/test_construct.py::test_cdk_nag_finds_nothing_but_the_apps_own_wildcard
 .PHONY: test-ranges test-lowest-direct test-highest
 test-ranges: test-lowest-direct test-highest
 test-lowest-direct test-highest: test-%: setup

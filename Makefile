@@ -30,7 +30,7 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 test: setup node_modules/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: test-semantic-kernel
 test-semantic-kernel: .tools/semantic-kernel/installed

@@ -8,6 +8,22 @@ from support.projects import write_project
 # moto's modules are a great many objects that never become garbage, and the collector would search them all the time.
 gc.set_threshold(100_000)
 
+#: Long files go first, or one worker would still be on one of them when the other has nothing left.
+_LONG = (
+    "cdk/test_construct.py",
+    "durability/test_chaos.py",
+    "durability/test_races.py",
+    "durability/test_interleavings.py",
+    "agent/test_cost.py",
+    "docs/test_manual.py",
+    "runbooks/test_templates.py",
+    "released/test_released.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.path.as_posix().endswith(_LONG))
+
 
 def pytest_collection_finish():
     gc.freeze()

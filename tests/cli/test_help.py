@@ -62,6 +62,6 @@ def test_completion(cli, monkeypatch, line, offered):
 
 def test_the_manual_names_every_metric_and_log_event():
     page = (REPO / "docs/observability.md").read_text()
-    assert [
-        name for name in (*trace.METRICS, *(event for event, _ in trace._LOGGED.values())) if f"`{name}`" not in page
-    ] == []
+    events = re.findall(r'return "(\w+)"', inspect.getsource(trace))
+    assert {"run_started", "run_ended"} <= set(events)
+    assert [name for name in (*trace.METRICS, *events) if f"`{name}`" not in page] == []

@@ -12,7 +12,7 @@ from stepward_infra.local.faults import Point
 from stepward_infra.reports.costs import model_lines
 from stepward_infra.reports.prices import load_prices
 from support.model_servers import BedrockServer, Fault, OpenAIServer
-from support.projects import call, statuses, turn
+from support.projects import call, statuses, turn, until
 
 _FOR_EACH_ADAPTER = """
     {0}_agent = Agent(instructions="Help.", tools=["look", "pay"], model="{0}")
@@ -42,6 +42,9 @@ PROJECT = {
     class Desk(Workflow):
         front = Agent(instructions="Sort.", tools=["look"], handoffs=["back"], model="bedrock", initial=True)
         back = Agent(instructions="Solve.", tools=["look"], model="bedrock")
+
+    class Branched(Workflow):
+        both = Parallel([Agent(instructions="Help.", model="openai")], initial=True)
 
     class Generating(Workflow):
         @stage(initial=True, model="openai")
@@ -101,6 +104,11 @@ def pauses(run):
 def test_a_draft_in_the_reasoning_is_not_the_answer(play, adapter):
     run = play(adapter, {"text": DRAFT.format('{"refund": true}', '{"refund": false}')}, workflow="{}_judge")
     assert run.result == {"refund": False}
+
+
+def test_a_draft_with_no_tags_around_it_is_asked_for_again(play):
+    both = {"text": 'Perhaps:\n```json\n{"refund": true}\n```\nNo: {"refund": false}'}
+    assert play("openai", both, {"text": '{"refund": false}'}, workflow="{}_judge").result == {"refund": False}
 
 
 def test_a_draft_in_the_reasoning_is_not_a_slot(play):
@@ -214,6 +222,20 @@ def test_throttling_is_waited_out_for_five_minutes_and_again_after_a_resume(play
     assert (run.status, len(servers["bedrock"].requests)) == ("failed", 10)
     assert sum(pauses(run)) >= 300 and "higher quota" in run.error["message"]
     assert run.resume().result == "Done."
+
+
+def test_no_lambda_runs_during_a_real_wait_and_a_cancel_ends_it(shared, servers, monkeypatch):
+    monkeypatch.setattr(shared.time, "heeds_throttling", True)
+    servers["openai"].replies = [Fault(429, retry_after="3000"), DONE]
+    run = shared.start({"workflow": "openai_agent", "message": "Hi"})
+    until(lambda: shared.time.load(run.run_id).main.waits_for("throttle") and not shared.lambdas.busy(run.run_id))
+    assert (run.cancel().status, len(servers["openai"].requests)) == ("cancelled", 1)
+
+
+@pytest.mark.parametrize(("workflow", "result"), [("generating", "5"), ("branched", ['{"amount": 5}'])])
+def test_a_body_and_a_branch_wait_too(play, workflow, result):
+    run = play("openai", Fault.THROTTLE, Fault.UNAVAILABLE, {"text": '{"amount": 5}'}, workflow=workflow)
+    assert (run.result, [fact["reason"] for fact in run.facts("waiting")]) == (result, ["throttle", "outage"])
 
 
 def test_a_throttled_lambda_is_waited_for_five_minutes(shared, play):

@@ -94,6 +94,8 @@ def test_the_model_cannot_call_a_later_nodes_tool(shared):
         ("b", {"text": "Pass rates are too low."}, False),
         ("b", {"text": "PASS", "stop": "cut"}, False),
         ("b", {"text": "PASS", "errors": ["denied"]}, False),
+        ("b", {"text": "PASS", "errors": ["throttle"]}, True),
+        ("b", {"text": "PASS", "errors": ["throttle"] * 10}, False),
         ("c", {"text": "SHIP\nIt is fine."}, True),
         ("c", {"text": "Do not SHIP"}, False),
         ("c", {"text": "PASS"}, False),

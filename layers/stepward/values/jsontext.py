@@ -1,6 +1,7 @@
 """The one reader of JSON that comes from outside. It is strict, and each caller names what it lets through."""
 
 import json
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, NoReturn
 
@@ -62,9 +63,12 @@ def read_json(
 
 
 def json_in(reply: str) -> str:
-    """The part of a model's reply that should be JSON: the content of its only code fence, or else all of it."""
+    """The part of a model's reply that should be JSON: the content of its only code fence, or else all of it.
+
+    A fence with another object beside it may be a draft, so then neither is picked.
+    """
     start, end = reply.find("```"), reply.rfind("```")
-    if start == end or reply.lstrip()[:1] in ("{", "[", '"'):
+    if start == end or reply.lstrip()[:1] in ("{", "[", '"') or re.search(r'\{\s*"', reply[:start] + reply[end:]):
         return reply.strip()
     content = reply[start + 3 : end]
     return (content[4:] if content[:4].lower() == "json" else content).strip()

@@ -70,7 +70,7 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
             verb = "approved" if fact["decision"] == "approve" else "denied"
             return "approval", f"{verb} by {fact['by']}{edit}{_because(fact['comment'])}"
         case "tool_result":
-            resolved = " (resolved)" if fact.get("resolved") else ""
+            resolved = " (corrected)" if fact.get("corrects") else " (resolved)" if fact.get("resolved") else ""
             return "tool", f"{fact['name']} {fact['status']}{resolved}: {dumps(fact['data'])}"
         case "outcome_unknown":
             cause = _because(fact["data"].get("error"))

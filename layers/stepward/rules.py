@@ -1,7 +1,7 @@
 """Policy rules: plain functions that judge each call before it can run."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 
 from stepward.definition.graph import DAY
 from stepward.errors import DefinitionError
+from stepward.values.hints import did_you_mean
 
 MAX_WAIT = 360 * DAY  # an execution lasts a year at most
 
@@ -77,17 +78,24 @@ class RunInfo:
     principal: str
     state: Any
     _ran: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    #: The project's tools. With None, as in a rule's unit test, any name is taken.
+    _tools: Collection[str] | None = field(default=None, repr=False)
 
     def total(self, tool: str, argument: str) -> Decimal:
         """The sum of a numeric argument ("amount", "payment.amount") over earlier calls that ran, or may have."""
-        ran = self._ran.get(tool)
+        ran = self._earlier(tool)
         if ran and argument not in ran["totals"]:
             raise DefinitionError(f"run.total: {tool} has no numeric argument {argument!r}")
         return Decimal(ran["totals"][argument] if ran else 0)
 
     def count(self, tool: str) -> int:
         """How many earlier calls of a tool ran, or may have."""
-        return int(self._ran.get(tool, {}).get("count", 0))
+        return int(self._earlier(tool).get("count", 0))
+
+    def _earlier(self, tool: str) -> Mapping[str, Any]:
+        if self._tools is not None and tool not in self._tools:
+            raise DefinitionError(f"there is no tool {tool!r}{did_you_mean(str(tool), self._tools)}")
+        return self._ran.get(tool, {})
 
 
 Judge = Callable[[Call, RunInfo], Any]

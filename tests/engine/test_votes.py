@@ -38,7 +38,7 @@ def edit(by, amount):
     ("amounts", "votes", "tallies"),
     [
         pytest.param([400], [edit("ann", 6000)], [(1, 2)], id="an edit can raise the quorum"),
-        pytest.param([300, 300], [ANN, edit("bo", 6000)], [(1, 2)] * 2, id="an edit has its siblings judged again"),
+        pytest.param([300, 300], [ANN, edit("bo", 6000)], [(0, 2), (1, 2)], id="an edit has its siblings judged again"),
         pytest.param([9000], [ANN, ANN], [(1, 2)], id="one person has one vote"),
         pytest.param([400] * 3, [], [(0, 1)] * 3, id="a batch counts towards a total"),
     ],

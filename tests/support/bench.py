@@ -7,18 +7,21 @@ assert run.route == "tool:pay"
 run.finish().reply("Paid.")                   # the tools return, and the model answers
 """
 
+import copy
 import json
 from importlib import import_module
 
-from stepward.engine import advance, approvals
+from stepward.engine import advance, approvals, operators, repeats, resolutions
 from stepward.engine.judge import Judge
 from stepward.engine.prompt import build_request
+from stepward.engine.restart import Restart, require_settled, restart
 from stepward.engine.step import Step
 from stepward.handlers.base import declared
 from stepward.handlers.stage import propose
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
+from stepward.ledger import flattened
 from stepward.rules import Rule
 from stepward.vault.sealer import Sealer
 from stepward.views.run import run_view
@@ -47,14 +50,16 @@ class BenchRun:
 
     def __init__(self, bench, workflow, message, state, principal):
         self.bench, self.manifest, self.now = bench, bench.manifests[workflow], 1_000_000.0
-        self.run, self.history = Run("r" + "0" * 26), []
+        self.run, self.records, self.forks = Run("r" + "0" * 26), [], []
         #: (tool, arguments) of each call that has run.
         self.ran = []
         self.sealer = Sealer(lambda: bytes(32), self.manifest.detectors, {})
         graph = self.manifest.graph
         started = {"type": "started", "workflow": workflow, "stage": graph.initial, "state": state, "keep": None}
-        started |= {"principal": principal, "root": self.run.run_id, "now": self.now}
-        started |= dict.fromkeys(("definition", "manifest", "machine", "via", "created_at", "request"), "")
+        started |= {"principal": principal, "root": self.run.run_id, "now": self.now, "definition": graph.definition}
+        started |= {"definition": graph.definition} | dict.fromkeys(
+            ("manifest", "machine", "via", "created_at", "request"), ""
+        )
         self.write(lambda step: step.add(started))
         if message:
             self.write(lambda step: step.add({"type": "message", "text": message}))
@@ -66,7 +71,7 @@ class BenchRun:
         step = Step(Draft(Run.from_json(_copy(self.run.to_json())), self.now), self.manifest, KINDS)
         decide(step)
         self.run = step.run
-        self.history += step.draft.facts
+        self.records += [step.draft.facts] if step.draft.facts else []
         return self
 
     def settle(self, outcomes=None):
@@ -107,7 +112,7 @@ class BenchRun:
         vote = approvals.Vote(
             self.view["pending_approvals"][index]["approval_id"], decision, by, tuple(groups), "", args
         )
-        return self.write(lambda step: approvals.vote(step.draft, vote, self_approval=self_approval)).settle()
+        return self.write(lambda step: approvals.vote(step, vote, self_approval=self_approval)).settle()
 
     def send(self, text):
         return self.write(lambda step: step.add({"type": "message", "text": text})).settle()
@@ -115,6 +120,62 @@ class BenchRun:
     def expire(self):
         self.now = self.run.main.wait["until"]
         return self.settle()
+
+    def edit(self, by="operator", **fields):
+        state = self.run.state | fields
+        return self.write(lambda step: operators.edit_state(step.draft, step.graph, state, by)).settle()
+
+    def goto(self, stage, by="operator", acknowledge=()):
+        history = self.history
+        return self.write(lambda step: operators.goto(step.draft, step.graph, stage, by, history, acknowledge)).settle()
+
+    def resolve(self, happened, data=None, call_id=None):
+        call_id = call_id or self.run.main.calls_in("unknown")[0]["id"]
+        return self.write(lambda step: resolutions.resolve(step, call_id, happened, data, lambda data: data)).settle()
+
+    def cancel(self):
+        return self.write(lambda step: operators.cancel(step.draft, "")).settle()
+
+    def resume(self, *acknowledge, migrate=False):
+        require_settled(self.run, ended=False)
+        return self._restart(self.run.epoch + 1, acknowledge, migrate, self, None, None)
+
+    def fork(self, seq, *acknowledge, by="operator", migrate=False, **fields):
+        """A new run from a record of this one, which must have ended. `fields` change its state."""
+        require_settled(self.run)
+        child = copy.copy(self)
+        child.run, child.ran, child.records = Run(f"r{int(self.run.run_id[1:]) + 1:026}"), [], []
+        child.forks = self.forks = [*self.forks, self]
+        facts = [fact for record in self.records[: seq + 1] for fact in flattened(record)]
+        inherited = {"type": "inherited", "run_id": self.run.run_id, "seq": seq, "hash": "", "facts": facts}
+        forked = {"type": "forked", "parent_run_id": self.run.run_id, "created_at": "", "request": "", "by": by}
+        child.write(lambda step: [step.add(inherited), step.add(forked)])
+        return child._restart(1, acknowledge, migrate, self, fields, by)
+
+    def _restart(self, epoch, acknowledge, migrate, source, fields, by):
+        state = self.run.state | (fields or {})
+        asked = Restart(
+            epoch=epoch,
+            machine="",
+            history=self.history,
+            family_effects=repeats.effects(fact for other in self.forks if other is not self for fact in other.history),
+            acknowledge=acknowledge,
+            migrate=migrate,
+            changes_state=state != self.run.state,
+            stage_began=lambda: source.last("moved"),
+        )
+        self.write(lambda step: restart(step, asked))
+        if asked.changes_state:
+            self.write(lambda step: operators.edit_state(step.draft, step.graph, state, by))
+        return self.write(lambda step: advance.begin(step, {}, resuming=True)).settle()
+
+    def last(self, kind):
+        """The `seq` of the latest record that holds such a fact, or 0."""
+        return max((seq for seq, facts in enumerate(self.records) if any(f["type"] == kind for f in facts)), default=0)
+
+    @property
+    def history(self):
+        return [fact for record in self.records for fact in flattened(record)]
 
     def facts(self, kind):
         return [fact for fact in self.history if fact["type"] == kind]
@@ -134,6 +195,8 @@ class BenchRun:
 
     def __getattr__(self, name):
         """`status`, `error`, `tool_results` and the rest of the run's JSON."""
+        if name.startswith("_"):
+            raise AttributeError(name)
         return self.view[name]
 
 

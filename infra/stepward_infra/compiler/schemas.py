@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_type_hints
 
 import docstring_parser
+import fastjsonschema
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaError
@@ -22,7 +23,7 @@ _TOKEN_HINT = "(Pass a <VAULT:...> token exactly as it is written.)"
 
 
 def describe_tool(tool: Tool[..., Any]) -> dict[str, Any]:
-    """A tool's entry in the manifest: `description`, `parameters`, `shape` and `takes_context`."""
+    """A tool's entry in the manifest."""
     where, signature = f"tool {tool.info.name}", tool.signature
     for each in signature.arguments:
         _adapter(lambda each=each: arguments_adapter([each]), f"{where}, parameter {each.name!r}")  # type: ignore[misc]
@@ -38,7 +39,19 @@ def describe_tool(tool: Tool[..., Any]) -> dict[str, Any]:
         "parameters": parameters,
         "shape": shape,
         "takes_context": signature.context is not None,
+        **({"returns": returns} if tool.info.effect != "read" and (returns := _result_schema(tool)) else {}),
     }
+
+
+def _result_schema(tool: Tool[..., Any]) -> dict[str, Any]:
+    """For checking an operator's resolution. A return type need not be importable, nor one that pydantic knows."""
+    try:
+        adapter = TypeAdapter(get_type_hints(tool.function)["return"])
+        schema = adapter.json_schema(mode="serialization", by_alias=False)
+        fastjsonschema.compile(schema, use_formats=False)
+    except Exception:
+        return {}
+    return schema
 
 
 def describe_type(annotation: Any) -> dict[str, Any]:

@@ -106,12 +106,12 @@ class LocalRun(Mapping[str, Any]):
         self._cloud.time.time_out(run, waiting[0])
         return self.wait()
 
-    def resolve(self, happened: bool, data: Any = None) -> Self:
-        """Resolve the oldest unknown outcome."""
+    def resolve(self, happened: bool, data: Any = None, *, call_id: str = "") -> Self:
+        """Resolve the oldest unknown outcome, or correct the resolution of `call_id`."""
         unknown = [result["call_id"] for result in self.tool_results if result["status"] == "unknown"]
-        if not unknown:
+        if not (call_id or unknown):
             raise StepwardError(f"there is nothing to resolve: {self!r}")
-        self._operator.resolve(self.run_id, unknown[0], happened=happened, data=data)
+        self._operator.resolve(self.run_id, call_id or unknown[0], happened=happened, data=data)
         return self.wait()
 
     def cancel(self) -> Self:

@@ -3,13 +3,15 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from stepward import ledger
 from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.steering import Steering, fingerprint, new_run_id, require_same_request
 from stepward.engine import operators
-from stepward.engine.restart import Effects, effects, require_settled, restart
+from stepward.engine.repeats import Effects, effects
+from stepward.engine.restart import Restart, require_settled, restart
 from stepward.errors import BadInput, Conflict, InvalidValue
 from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft
@@ -33,18 +35,37 @@ class Families:
                     found |= effects(self._journal.history(member))
             yield found
 
-    def _restart(self, draft: Draft, body: bodies.Resume, history: list[Fact], others: Effects, epoch: int) -> None:
-        manifest = self._steering.deployed(draft.run.workflow, Conflict)
-        restart(
-            self._runs.step(draft, manifest=manifest),
+    def _restart(
+        self,
+        draft: Draft,
+        caller: Caller,
+        body: bodies.Resume,
+        source: tuple[str, int],
+        history: list[Fact],
+        others: Effects,
+    ) -> None:
+        """`source` is the checkpoint: a run's id, and the `seq` of one of its records."""
+        run, manifest = draft.run, self._steering.deployed(draft.run.workflow, Conflict)
+        edit = body if isinstance(body, bodies.Fork) else bodies.StateEdit()
+        state = self._steering.edited_state(run, manifest, edit)
+        asked = Restart(
+            epoch=run.epoch + 1 if source[0] == run.run_id else 1,
+            machine=self._aws.settings.machines[run.workflow],
             history=history,
             family_effects=others,
             acknowledge=body.acknowledge,
-            machine=self._aws.settings.machines[draft.run.workflow],
             migrate=body.migrate,
-            epoch=epoch,
+            changes_state=bool(edit.state or edit.clear) and state != run.state,
+            stage_began=lambda: self._stage_began(*source),
         )
-        self._steering.set_state(draft, manifest, body if isinstance(body, bodies.Fork) else bodies.StateEdit())
+        restart(self._runs.step(draft, manifest=manifest), asked)
+        if state != run.state:  # without an edit, `State` may still have new defaults
+            operators.edit_state(draft, manifest.graph, state, caller.principal if asked.changes_state else "")
+
+    def _stage_began(self, run_id: str, through: int) -> int:
+        records = islice(self._journal.records(run_id), through + 1)
+        moves = (each["seq"] for each in records if any(fact["type"] == "moved" for fact in ledger.facts_of(each)))
+        return max(moves, default=0)
 
     def resume(self, caller: Caller, run_id: str, body: bodies.Resume) -> responses.Run:
         run = self._reader.load(caller, run_id)
@@ -66,7 +87,8 @@ class Families:
                 if draft.run.epoch != epoch or draft.run.status not in ("failed", "paused"):
                     raise Conflict("not_resumable", f"someone else got there first: {draft.run.standing}")
                 require_settled(draft.run, ended=False)
-                self._restart(draft, body, self._journal.history(run_id, draft.run.seq), others, epoch + 1)
+                source = run_id, draft.run.seq
+                self._restart(draft, caller, body, source, self._journal.history(*source), others)
 
             view = self._steering.change(caller, run_id, "resume", reopen)
         self._steering.machine.start(self._journal.load(run_id))
@@ -101,9 +123,15 @@ class Families:
                             }
                         )
                         draft.add(
-                            {"type": "forked", "parent_run_id": parent_id, "created_at": created_at, "request": request}
+                            {
+                                "type": "forked",
+                                "parent_run_id": parent_id,
+                                "created_at": created_at,
+                                "request": request,
+                                "by": caller.principal,
+                            }
                         )
-                        self._restart(draft, body, history, others, epoch=1)
+                        self._restart(draft, caller, body, (parent_id, body.seq), history, others)
 
                 self._journal.transact(run_id, decide, kind="fork", actor=caller.actor)
         run = self._journal.load(run_id)

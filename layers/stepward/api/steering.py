@@ -3,6 +3,8 @@
 import json
 import secrets
 from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from stepward import ledger, limits
@@ -10,8 +12,7 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
-from stepward.engine import approvals, operators
-from stepward.engine.restart import repeatable, require_acknowledged, this_visit
+from stepward.engine import approvals, operators, resolutions
 from stepward.errors import BadInput, Conflict, Forbidden, NotFound
 from stepward.formats import Json, dumps
 from stepward.journal.calls import Ballot
@@ -168,18 +169,17 @@ class Steering:
 
         def decide(draft: Draft) -> None:
             run = draft.run
-            lane, call = approvals.find_open(run, approval_id, draft.now)
+            _, call = approvals.find_open(run, approval_id, draft.now)
             text, changes = self.sealed(run, [comment or "", edits])
             ballot = approvals.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
-            args = approvals.edited_arguments(lane, call, changes)
-            approvals.vote(draft, ballot, self_approval=self._settings.self_approval)
-            if args is not None:
+            vote = approvals.vote(self.runs.step(draft), ballot, self_approval=self._settings.self_approval)
+            if vote and "args" in vote:
                 request = {
                     "op": "validate",
                     "manifest": run.manifest,
                     "root": run.root,
                     "tool": call["name"],
-                    "args": args,
+                    "args": vote["args"],
                 }
                 if problem := self.aws.invoke(run.versions["policy"], request).get("problem"):
                     raise BadInput("invalid_arguments", problem)
@@ -190,7 +190,8 @@ class Steering:
         caller.require("operator")
 
         def decide(draft: Draft) -> None:
-            operators.resolve(draft, body.call_id, body.happened, self.sealed(draft.run, body.data))
+            seal = partial(self.sealed, draft.run)
+            resolutions.resolve(self.runs.step(draft), body.call_id, body.happened, deepcopy(body.data), seal)
 
         return self.change(caller, run_id, "resolve", decide)
 
@@ -225,7 +226,9 @@ class Steering:
             operators.require_editable(run)
             # A failed run's versions may have been pruned, and it will resume on this deploy's anyway.
             manifest = self.deployed(run.workflow, Conflict) if run.ending else self.runs.manifest(run)
-            self.set_state(draft, manifest, edit, "" if run.ending else run.versions.get("stage", ""))
+            state = self.edited_state(run, manifest, edit, "" if run.ending else run.versions.get("stage", ""))
+            if state != run.state:
+                operators.edit_state(draft, manifest.graph, state, caller.principal)
 
         return self.change(caller, run_id, "edit", decide)
 
@@ -235,11 +238,9 @@ class Steering:
         if kind.starter_works and caller.principal in (run.principal, run.via) and not self._settings.self_approval:
             raise Forbidden("own_run", "a runbook's worker cannot overrule its own run: another operator must")
 
-    def set_state(self, draft: Draft, manifest: Manifest, edit: bodies.StateEdit, function: str = "") -> None:
-        kept = {name: value for name, value in draft.run.state.items() if name not in edit.clear}
-        state = self.checked_state(manifest, kept | self.sealed(draft.run, edit.state), function)
-        if state != draft.run.state:
-            operators.edit_state(draft, manifest.graph, state)
+    def edited_state(self, run: Run, manifest: Manifest, edit: bodies.StateEdit, function: str = "") -> Json:
+        kept = {name: value for name, value in run.state.items() if name not in edit.clear}
+        return self.checked_state(manifest, kept | self.sealed(run, edit.state), function)
 
     def goto(self, caller: Caller, run_id: str, body: bodies.Goto) -> responses.Run:
         def decide(draft: Draft) -> None:
@@ -247,7 +248,6 @@ class Steering:
             self.require_outsider(caller, draft.run)
             operators.require_at(draft.run, body.at)
             graph, history = self.runs.manifest(draft.run).graph, self.runs.journal.history(run_id, draft.run.seq)
-            operators.goto(draft, graph, body.stage)
-            require_acknowledged(repeatable(this_visit(history), graph, body.stage), body.acknowledge)
+            operators.goto(draft, graph, body.stage, caller.principal, history, body.acknowledge)
 
         return self.change(caller, run_id, "goto", decide)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 from stepward.definition.graph import Graph
 from stepward.formats import FORMAT, Json, upcast
@@ -17,6 +17,8 @@ class ToolSpec(TypedDict):
     #: For `stepward.shapes`.
     shape: Json
     takes_context: bool
+    #: The JSON Schema of its result, where its return type has one.
+    returns: NotRequired[Json]
 
 
 class OutputSpec(TypedDict):
@@ -49,6 +51,13 @@ class Manifest:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()
+
+    def aliases(self, tool: str, parameter: str) -> list[str]:
+        """The other keys under which a call may hold an argument."""
+        shape = self.tools[tool]["shape"]
+        root = shape["root"] if "fields" in shape["root"] else shape["definitions"][shape["root"]["schema_ref"]]
+        alias = root["fields"][parameter].get("validation_alias", [])
+        return [alias] if isinstance(alias, str) else [path[0] for path in alias if path[1:] == []]
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -103,9 +103,7 @@ def _work(step: Step, judge: Judge) -> Route | None:
             return replies.judge_reply(step, judge, proposal)
         return proposals.accept(step, proposal)
     if lane.calls:
-        if lane.calls_in("proposed") or any(call.get("stale") for call in lane.calls_in("allowed")):
-            judge.batch(step)
-        return dispatch.over_call_budget(step) or approvals.await_votes(step) or dispatch.send_allowed(step)
+        return _batch(step, judge)
     if due := lane.then:
         if "target" in due:
             return step.move(Edge(due["edge"], due["target"]))
@@ -115,6 +113,20 @@ def _work(step: Step, judge: Judge) -> Route | None:
     if spent := exhausted(step):
         return step.fall_back(*spent)
     return worker_for(step) or step.end("failed", "error", f"stage {lane.key!r} has nothing to do")
+
+
+def _batch(step: Step, judge: Judge) -> Route | None:
+    lane = step.lane
+    if lane.calls_in("proposed") or any(call.get("stale") for call in lane.calls_in("allowed")):
+        judge.batch(step)
+    if route := dispatch.over_call_budget(step) or approvals.await_votes(step):
+        return route
+    if not (due := dispatch.next_calls(step)):
+        return None
+    if judge.still_allows(step, due):
+        return dispatch.send(step, due)
+    judge.batch(step)
+    return None
 
 
 def _enter(step: Step) -> Route | None:

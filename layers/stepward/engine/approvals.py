@@ -1,16 +1,19 @@
 """Approvals: opening one, taking votes and edits, and holding a batch until its own are decided."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from stepward.engine.step import Route, Step
 from stepward.errors import BadInput, Conflict, Forbidden
 from stepward.formats import Json
-from stepward.journal.calls import Approval, Ballot, Subject, Terms, approval_is
+from stepward.journal.calls import Approval, Ballot, Subject, Terms, Voter, approval_is
 from stepward.journal.facts import Voted
-from stepward.journal.fold import Draft
 from stepward.journal.state import Lane, Run
 from stepward.rules import Decision
+
+#: A reason that quotes an amount is the same reason once the editor has changed that amount.
+_FIGURE = re.compile(r"\d[\d,.]*")
 
 
 @dataclass(frozen=True)
@@ -23,35 +26,57 @@ class Vote:
     args: Json | None = None
 
 
-def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision]) -> None:
-    """Open an approval, unless the subject needs none or has one that covers these arguments and these rules."""
-    terms = [_terms(decision) for decision in interrupts]
+def is_covered(subject: Subject, digest: str, interrupts: list[Decision]) -> bool:
+    """Whether nobody needs to be asked afresh: a vote counts only for what its voter was shown."""
     old = subject.get("approval")
-    stands = bool(old and old["status"] != "edited" and old["digest"] == digest)
-    if old and stands and all(need in old["needs"] for each in terms for need in each["needs"]):
+    if old is None:
+        return not interrupts and "before_edit" not in subject
+    if old["status"] in ("edited", "outdated") or old["digest"] != digest:
+        return False
+    return all(
+        terms["needs"][0] in old["needs"]
+        and set(_reasons(terms)) <= set(_reasons(old))
+        and (terms["self_approval"] or not old["self_approval"])
+        for terms in map(_terms, interrupts)
+    )
+
+
+def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision]) -> None:
+    """Open an approval, unless the subject is covered. It never asks for less than the one that it replaces."""
+    if is_covered(subject, digest, interrupts):
         return
-    terms += [earlier for earlier in (old, subject.get("before_edit")) if earlier]  # an edit never lowers the bar
-    if not terms:
-        return
+    terms = [_terms(decision) for decision in interrupts]
+    terms += [earlier for earlier in (subject.get("approval"), subject.get("before_edit")) if earlier]
     needs = {(need["approvers"], need["group"]): need for each in terms for need in each["needs"]}
-    self_approval = all(each["self_approval"] for each in terms)
     timeout = min(each["timeout"] for each in terms)
-    votes = old["votes"] if old and stands else [subject["editor"]] if "editor" in subject else []
-    if old and old["self_approval"] and not self_approval:
-        votes = [vote for vote in votes if vote["by"] not in (step.run.principal, step.run.via)]
     approval = Approval(
         approval_id=f"{step.run.run_id}-{step.draft.seq}-{subject['n']}",
         digest=digest,
-        reason="; ".join(dict.fromkeys(part for each in terms for part in each["reason"].split("; "))),
+        reason="; ".join(dict.fromkeys(part for each in terms for part in _reasons(each))),
         needs=list(needs.values()),
         editable=[name for name in terms[0]["editable"] if all(name in each["editable"] for each in terms)],
-        self_approval=self_approval,
+        self_approval=all(each["self_approval"] for each in terms),
         timeout=timeout,
         until=step.now + timeout,
-        votes=votes,
+        votes=[],
+        reads_state=step.lane.awaits("manual") or step.manifest.tools[subject["name"]]["takes_context"],
     )
+    if "editor" in subject and _editor_counts(step.run, subject["editor"], subject["before_edit"], approval):
+        approval["votes"] = [subject["editor"]]
     call_id, name, args = subject["id"], subject["name"], subject["validated"]
     step.add({"type": "approval_requested", "call_id": call_id, "name": name, "args": args, "approval": approval})
+
+
+def _editor_counts(run: Run, editor: Voter, old: Approval, new: Approval) -> bool:
+    """An edit is a vote for the edited call. But alone, it cannot settle a reason that the editor has not seen."""
+    if old["self_approval"] and not new["self_approval"] and run.is_party(editor["by"]):
+        return False
+    seen, asked = ({_FIGURE.sub("#", reason) for reason in _reasons(each)} for each in (old, new))
+    return asked <= seen or any(need["approvers"] > 1 for need in new["needs"])
+
+
+def _reasons(terms: Terms) -> list[str]:
+    return terms["reason"].split("; ")
 
 
 def _terms(decision: Decision) -> Terms:
@@ -96,7 +121,7 @@ def find_open(run: Run, approval_id: str, now: float) -> tuple[Lane, Subject]:
     raise Conflict("approval_closed", f"this approval has been decided, replaced or has expired; {run.standing}")
 
 
-def edited_arguments(lane: Lane, subject: Subject, edits: Json | None) -> Json | None:
+def edited_arguments(step: Step, subject: Subject, edits: Json | None) -> Json | None:
     """The call's proposed arguments with an approver's changes, or None if nothing changes."""
     shown = subject["validated"]
     changes = {name: value for name, value in (edits or {}).items() if name not in shown or shown[name] != value}
@@ -106,24 +131,27 @@ def edited_arguments(lane: Lane, subject: Subject, edits: Json | None) -> Json |
     if fixed := [name for name in changes if name not in editable]:
         allowed = f"only {', '.join(editable)}" if editable else "no argument"
         raise BadInput("not_editable", f"args.{fixed[0][:80]} cannot be edited: this approval allows {allowed}")
-    proposed = lane.call(subject["id"])["args"] or {}
+    proposed = step.lane.call(subject["id"])["args"] or {}
     while isinstance(proposed, str):
         proposed = json.loads(proposed, parse_float=str) if proposed.strip() else {}
-    return {**(proposed or {}), **changes}
+    aliases = {alias for name in changes for alias in step.manifest.aliases(subject["name"], name)}
+    return {key: value for key, value in (proposed or {}).items() if key not in aliases} | changes
 
 
-def vote(draft: Draft, ballot: Vote, *, self_approval: bool) -> None:
-    run = draft.run
-    lane, subject = find_open(run, ballot.approval_id, draft.now)
-    approval = subject["approval"]
-    if ballot.by in (run.principal, run.via) and not (self_approval or approval["self_approval"]):
-        raise Forbidden("self_approval", "whoever started a run has no vote on it")
+def vote(step: Step, ballot: Vote, *, self_approval: bool) -> Voted | None:
+    """Returns the vote, unless it changes nothing."""
+    lane, subject = find_open(step.run, ballot.approval_id, step.now)
+    step, approval = step.on(lane.branch), subject["approval"]
+    if step.run.is_party(ballot.by) and not (self_approval or approval["self_approval"]):
+        raise Forbidden(
+            "self_approval", "whoever started, forked, edited or moved a run has no vote on it: ask another approver"
+        )
     groups = {need["group"] for need in approval["needs"]}
     if None not in groups and groups.isdisjoint(ballot.groups):
         raise Forbidden("not_in_group", f"this approval is for members of {', '.join(sorted(map(str, groups)))}")
-    args = edited_arguments(lane, subject, ballot.args)
+    args = edited_arguments(step, subject, ballot.args)
     if ballot.decision == "approve" and args is None and any(each["by"] == ballot.by for each in approval["votes"]):
-        return  # one vote each: saying so again changes nothing
+        return None  # one vote each
     fact = Voted(
         type="vote",
         approval_id=ballot.approval_id,
@@ -135,4 +163,5 @@ def vote(draft: Draft, ballot: Vote, *, self_approval: bool) -> None:
     )
     if args is not None and ballot.decision == "approve":
         fact["args"] = args
-    draft.add(fact, lane.branch)
+    step.add(fact)
+    return fact

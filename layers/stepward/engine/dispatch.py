@@ -47,7 +47,7 @@ def in_flight(step: Step, outcomes: Outcomes) -> Route | None:
     """Send open calls to their tools again, or wait for a claim. Nothing else happens until all have closed."""
     calls = step.lane.calls_in("dispatched")
     if again := [call for call in calls if outcomes.get(call["id"], OPEN)["state"] == "open"]:
-        return _send(step, again)
+        return send(step, again)
     if not calls:
         return None
     deadline = max(outcomes[call["id"]]["deadline"] for call in calls)
@@ -75,11 +75,13 @@ def over_call_budget(step: Step) -> Route | None:
     return None
 
 
-def send_allowed(step: Step) -> Route | None:
+def next_calls(step: Step) -> list[Call]:
+    """A body's batch goes at once, as its author asked. A model's calls with effects go one by one, in its order."""
     allowed = step.lane.calls_in("allowed")
-    return _send(step, allowed) if allowed else None
+    effects = [call for call in allowed if step.graph.tool(call["name"]).effect != "read"]
+    return allowed if step.lane.pending else [call for call in allowed if call not in effects[1:]]
 
 
-def _send(step: Step, calls: list[Call]) -> Route:
+def send(step: Step, calls: list[Call]) -> Route:
     step.add({"type": "dispatched", "call_ids": [call["id"] for call in calls]})
     return f"tool:{calls[0]['name']}" if len(calls) == 1 else "tools"

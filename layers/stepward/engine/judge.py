@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Literal
 
 from stepward.definition.graph import HANDOFF_PREFIX
 from stepward.definition.manifest import Manifest
 from stepward.engine import approvals
 from stepward.engine.step import Step
-from stepward.errors import DefinitionError, InvalidValue
+from stepward.engine.verdicts import Candidate, Objection, objections
+from stepward.errors import InvalidValue
 from stepward.journal import calls as journal
 from stepward.journal.facts import Decided
-from stepward.rules import Call, Decision, Rule, RunInfo
+from stepward.rules import Rule
 from stepward.shapes import Shape, Validated
-from stepward.values.frozen import freeze
 
 
 @dataclass
@@ -45,16 +44,34 @@ class Judge:
                 message = f"stage {step.lane.stage!r} does not list the tool {call['name']!r}"
                 _turn_down(step, call, "violation", message)
                 return _stop(step, "on_violation", message)
-        valid = [(call, checked) for call in calls if (checked := self._check(step, call))]
-        verdicts = [self._verdicts(step, call, valid) for call, _ in valid]
-        decided = [_decision(call, checked, each) for (call, checked), each in zip(valid, verdicts, strict=True)]
+        valid = [Candidate(call, checked) for call in calls if (checked := self._check(step, call))]
+        verdicts = list(zip(valid, objections(step, self.rules, valid), strict=True))
+        decided = [_decision(step, candidate, found) for candidate, found in verdicts]
         for fact in decided:
-            step.add({**fact, "final": True} if fact["name"] in step.stage.until else fact)
+            step.add(fact)
         if rejection := next((fact for fact in decided if fact["decision"] == "reject"), None):
             return _stop(step, "on_policy_rejected", rejection["reason"])
-        for (call, checked), decisions in zip(valid, verdicts, strict=True):
-            approvals.request(step, call, checked.digest, [d for d in decisions.values() if d.kind == "interrupt"])
+        for (call, checked), found in verdicts:
+            approvals.request(step, call, checked.digest, [each.decision for each in found])
         return None
+
+    def still_allows(self, step: Step, due: Sequence[journal.Call]) -> bool:
+        """Ask the rules again about calls that are about to be sent. It records nothing, whatever they say."""
+        just_judged = {fact["call_id"] for fact in step.draft.facts if fact["type"] == "decision"}
+        if all(call["id"] in just_judged for call in due):
+            return True
+        try:
+            calls, root = step.lane.calls_in("allowed"), step.run.root
+            batch = [Candidate(call, self.validate(step.manifest, root, call["name"], call["args"])) for call in calls]
+        except InvalidValue:
+            return False
+        for (call, checked), found in zip(batch, objections(step, self.rules, batch), strict=True):
+            decisions = [each.decision for each in found]
+            if checked.digest != call["digest"] or any(each.kind == "reject" for each in decisions):
+                return False
+            if call in due and not approvals.is_covered(call, checked.digest, decisions):
+                return False
+        return True
 
     def _check(self, step: Step, call: journal.Call) -> Validated | None:
         """Validate a call's arguments, or answer it at once: with an error, or as a handoff."""
@@ -79,56 +96,24 @@ class Judge:
         step.result(call, "error", {"error": problem})
         return None
 
-    def _verdicts(
-        self, step: Step, call: journal.Call, valid: list[tuple[journal.Call, Validated]]
-    ) -> dict[str, Decision]:
-        tool, run = step.graph.tool(call["name"]), step.run
-        decisions: dict[str, Decision] = {}
-        for rule in self.rules:
-            if rule.tools is not None and tool.name not in rule.tools:
-                continue
-            batch: list[Call] = []
-            for each, checked in valid:
-                if each["name"] == tool.name:
-                    args = MappingProxyType(checked.values)
-                    batch.append(Call(each["id"], tool.name, args, tool.effect, tool.risk, batch))
-            info = RunInfo(run.run_id, run.workflow, step.lane.stage, run.principal, freeze(run.state), freeze(run.ran))
-            name = rule.name if rule.name not in decisions else f"{rule.name}#{len(decisions)}"
-            decisions[name] = _ask(rule, next(each for each in batch if each.call_id == call["id"]), info)
-        if tool.requires_approval and not any(decision.kind == "interrupt" for decision in decisions.values()):
-            decisions["@requires_approval"] = Decision.interrupt(f"{tool.name} requires approval")
-        return decisions
-
 
 def _first_to_finish(step: Step) -> journal.Call:
-    """A batch runs at once, so a second call that would end the stage could not wait to see if the first had."""
+    """Only one call of a batch may end the stage, or the job could be done twice."""
     ending = (call for call in step.lane.calls if call["name"] in step.stage.until)
     return next(call for call in ending if "result" not in call or call["result"]["status"] == "ok")
 
 
-def _ask(rule: Rule, call: Call, info: RunInfo) -> Decision:
-    """A rule that raises, or returns anything but a `Decision` or None, fails closed."""
-    try:
-        decision = rule(call, info)
-    except (Exception, SystemExit) as error:
-        detail = f": {error}" if isinstance(error, DefinitionError | KeyError | AttributeError) else ""
-        return Decision.reject(f"rule {rule.name} raised {type(error).__name__}{detail}")
-    if decision is None:
-        return Decision.allow()
-    if isinstance(decision, Decision) and decision.kind in ("allow", "reject", "interrupt"):
-        return decision
-    return Decision.reject(f"rule {rule.name} returned {type(decision).__name__}, not a Decision or None")
-
-
-def _decision(call: journal.Call, checked: Validated, decisions: dict[str, Decision]) -> Decided:
-    kinds = {decision.kind for decision in decisions.values()}
+def _decision(step: Step, candidate: Candidate, found: list[Objection]) -> Decided:
+    call, checked = candidate
     fact = Decided(type="decision", call_id=call["id"], name=call["name"], decision="allow")
-    fact["decision"] = "reject" if "reject" in kinds else "interrupt" if "interrupt" in kinds else "allow"
-    if decisive := {name: each for name, each in decisions.items() if each.kind == fact["decision"] != "allow"}:
-        fact["reason"] = "; ".join(dict.fromkeys(decision.reason for decision in decisive.values()))
-        fact["rules"] = list(decisive)
+    if found:
+        fact["decision"] = found[0].decision.kind
+        fact["reason"] = "; ".join(dict.fromkeys(each.decision.reason for each in found))
+        fact["rules"] = list(dict.fromkeys(each.rule for each in found))
     if checked.tokens:
         fact["tokens"] = checked.tokens
+    if call["name"] in step.stage.until:
+        fact["final"] = True
     return {**fact, "args": checked.data, "digest": checked.digest, "amounts": checked.amounts}
 
 

@@ -1,16 +1,17 @@
-"""What callers and operators may add to a run: replies, resolutions, and requests to pause, move or stop.
+"""What callers and operators may add to a run: replies, and requests to pause, move or stop.
 
 Each function either adds facts or raises `Refusal`, inside the compare-and-swap that commits them. So of two that
 race, the second is judged against what the first did.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 from stepward.definition.graph import Graph
+from stepward.engine import repeats
 from stepward.engine.gates import failed_guard, require_gates_ahead
-from stepward.engine.step import result_of
 from stepward.errors import BadInput, Conflict
 from stepward.formats import Json
+from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft
 from stepward.journal.proposals import Request
 from stepward.journal.state import Run
@@ -44,24 +45,6 @@ def awaited_reply(draft: Draft) -> Request:
     return request
 
 
-def resolve(draft: Draft, call_id: str, happened: bool, data: Any) -> None:
-    """A run that has ended can be resolved too: it must be, before a resume or a fork."""
-    for lane in draft.run.lanes.values():
-        for call in lane.calls_in("dispatched", "unknown"):
-            if call["id"] != call_id:
-                continue
-            if call["phase"] == "dispatched":
-                raise Conflict("call_in_flight", "this call may still be running: wait until its claim has run out")
-            if not happened:
-                data = {"error": "an operator found that this did not happen", **({"data": data} if data else {})}
-            fact = result_of(call, "ok" if happened else "error", data)
-            draft.add({**fact, "effect": "once", "amounts": call["amounts"], "resolved": True}, lane.branch)
-            return
-    unknown = [call["id"] for lane in draft.run.lanes.values() for call in lane.calls_in("unknown")]
-    hint = f"the unresolved calls are {', '.join(unknown)}" if unknown else "nothing is waiting to be resolved"
-    raise Conflict("not_unknown", f"the outcome of {call_id[:80]!r} is not unknown; {hint}")
-
-
 def cancel(draft: Draft, reason: str) -> None:
     if not (draft.run.closing and draft.run.closing["status"] == "cancelled"):
         require_open(draft.run)
@@ -88,14 +71,19 @@ def require_editable(run: Run) -> None:
         raise Conflict("not_paused", f"{run.standing}; its state can be edited only while it is paused or failed")
 
 
-def edit_state(draft: Draft, graph: Graph, state: Json) -> None:
+def edit_state(draft: Draft, graph: Graph, state: Json, by: str) -> None:
     run, stage = draft.run, graph.by_name.get(draft.run.main.stage)
     if stage and run.main.entered and not failed_guard(stage, run.state) and (missing := failed_guard(stage, state)):
         raise BadInput("invalid_state", f"the run is inside {stage.name!r}, which requires {missing!r}: cancel it")
-    draft.add({"type": "state_set", "state": state, "edited": True})
+    subjects = (each for lane in run.live_lanes() for each in (lane.sign_off, *lane.calls_in("allowed")) if each)
+    approvals = (each["approval"] for each in subjects if "approval" in each)
+    if any(approval["votes"] and "reads_state" not in approval for approval in approvals):
+        detail = "this run's Lambdas would let the votes already cast stand for the new state"
+        raise Conflict("votes_cast", f"{detail}: let the approval be decided, or cancel the run and fork it")
+    draft.add({"type": "state_set", "state": state, "edited": True, "by": by})
 
 
-def goto(draft: Draft, graph: Graph, target: str) -> None:
+def goto(draft: Draft, graph: Graph, target: str, by: str, history: Sequence[Fact], acknowledge: Sequence[str]) -> None:
     run = draft.run
     require_stage(graph, target)
     require_gates_ahead(graph, run, target)
@@ -110,4 +98,7 @@ def goto(draft: Draft, graph: Graph, target: str) -> None:
         raise Conflict("no_such_edge", f"{run.main.stage!r} has no edge to {target!r}; it leads to {exits}")
     if missing := failed_guard(graph.stage(target), run.state):
         raise Conflict("guard_failed", f"{target!r} requires {missing!r}, which is missing or false")
-    draft.add({"type": "goto_requested", "to": target, "edge": edge.kind})
+    _, this_visit = repeats.visits(history)[-1]
+    at_risk = repeats.by_stages_ahead(history, graph, target) | repeats.by_tools_ahead(this_visit, graph, target)
+    repeats.acknowledge(draft, at_risk, acknowledge, history)
+    draft.add({"type": "goto_requested", "to": target, "edge": edge.kind, "by": by})

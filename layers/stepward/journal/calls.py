@@ -9,7 +9,7 @@ Phase = Literal["proposed", "allowed", "dispatched", "unknown", "done"]
 Status = Literal["ok", "error", "denied"]
 Finish = Literal["ok", "error", "unknown"]
 Ballot = Literal["approve", "deny"]
-ApprovalStatus = Literal["open", "approved", "denied", "edited"]
+ApprovalStatus = Literal["open", "approved", "denied", "edited", "outdated"]
 #: A call's numeric arguments by dotted name, as exact decimals.
 Amounts = dict[str, str]
 
@@ -41,6 +41,9 @@ class Approval(Terms):
     digest: str
     until: float
     votes: list[Voter]
+    #: An edit of the state makes it "outdated" if it has votes, and even without any if the tool is given the state.
+    #: One that lacks this is waited for by a policy Lambda that would not ask again.
+    reads_state: NotRequired[bool]
     status: NotRequired[ApprovalStatus]
     comment: NotRequired[str]
 
@@ -88,6 +91,8 @@ class Call(Subject):
     #: The state has changed since it was allowed.
     stale: NotRequired[bool]
     dispatches: NotRequired[int]
+    #: An operator gave its result.
+    resolved: NotRequired[bool]
     result: NotRequired[Result]
 
 

@@ -29,6 +29,11 @@ class _Pins(_Fact):
     manifest: str
 
 
+class _Steering(_Fact):
+    #: The operator, who from then on has no vote.
+    by: NotRequired[str]
+
+
 class _OfCall(_Fact):
     call_id: str
 
@@ -115,7 +120,7 @@ class Inherited(_Fact):
     facts: list["Fact"]
 
 
-class Forked(_Fact):
+class Forked(_Steering):
     type: Literal["forked"]
     parent_run_id: str
     created_at: str
@@ -129,12 +134,18 @@ class Restarted(_Pins):
     tag: str
     migrated: bool
     machine: str
+    #: The stage's visits and tool calls do not start again.
+    keeps_counts: NotRequired[bool]
+    #: The state was edited, so the body goes on from this many of its finished requests.
+    rounds: NotRequired[int]
 
 
 class Acknowledged(_OfCall):
     type: Literal["acknowledged"]
     name: str
     amounts: Amounts
+    #: It is in this run's own history, so rules count it already.
+    counted: NotRequired[bool]
 
 
 class BreakpointsSet(_Fact):
@@ -147,7 +158,7 @@ class PauseRequested(_Fact):
     by: str
 
 
-class GotoRequested(_Fact):
+class GotoRequested(_Steering):
     type: Literal["goto_requested"]
     to: str
     edge: str
@@ -201,7 +212,7 @@ class Moved(_Fact, _Between):
     goto: NotRequired[bool]
 
 
-class StateSet(_Fact):
+class StateSet(_Steering):
     type: Literal["state_set"]
     state: Json
     edited: NotRequired[bool]
@@ -364,6 +375,8 @@ class ToolResult(_Finished):
     amounts: NotRequired[Amounts]
     handoff: NotRequired[bool]
     resolved: NotRequired[bool]
+    #: It replaces an earlier resolution.
+    corrects: NotRequired[bool]
 
 
 CallFact = Decided | EdgeDue | ApprovalRequested | ApprovalExpired | Voted | Dispatched | Voided

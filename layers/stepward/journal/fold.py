@@ -9,6 +9,7 @@ from stepward.errors import FormatError
 from stepward.formats import dumps
 from stepward.journal.facts import Fact
 from stepward.journal.reducers import REDUCERS
+from stepward.journal.reducers.shared import steered
 from stepward.journal.state import Lane, Run
 from stepward.limits import WINDOW
 
@@ -40,6 +41,8 @@ def fold(run: Run, record: Mapping[str, Any]) -> None:
     run.seq, run.head = record["seq"], record["hash"]
     for fact in ledger.facts_of(record):
         apply(run, fact)
+    if record["type"] in ("fork", "edit", "goto"):  # in a stored ledger, the facts themselves may not say who
+        steered(run, record["actor"])
 
 
 class Draft:

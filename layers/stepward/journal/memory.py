@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from stepward.definition.nodes import Check, CheckType, Evidence
 from stepward.formats import Json
-from stepward.journal.calls import ProposedCall
+from stepward.journal.calls import ProposedCall, Result
 
 
 class ShownResult(TypedDict):
@@ -35,6 +35,21 @@ class Replayed(TypedDict):
 class Round(TypedDict):
     request: Replayed
     result: Any
+    #: How many notes the body had made by then.
+    notes: int
+
+
+def results_of(done: Round) -> list[Result]:
+    """Those of its calls. Any other request has none."""
+    return done["result"] if isinstance(done["result"], list) else []
+
+
+def had_effect(done: Round) -> bool:
+    return any(result.get("happened") for result in results_of(done))
+
+
+def failed_harmlessly(done: Round) -> bool:
+    return any(result["status"] != "ok" for result in results_of(done)) and not had_effect(done)
 
 
 class Note(TypedDict):

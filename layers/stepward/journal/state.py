@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any, Literal, Self, TypedDict, get_args
 
 from stepward.formats import Json
@@ -13,10 +14,12 @@ from stepward.journal.proposals import Proposal, Request
 from stepward.ledger import GENESIS
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 3
+SHAPE = 4
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
+
+_EXACT = Context(prec=MAX_PREC)
 
 
 class Wait(TypedDict):
@@ -56,6 +59,21 @@ class Ran(TypedDict):
     totals: Amounts
 
 
+class Resolved(TypedDict):
+    """A finished batch in which an operator gave a result, kept so that they can correct it."""
+
+    calls: list[Call]
+    #: Its index in the lane's `rounds`, or None if a model asked for it.
+    round: int | None
+
+
+def count_call(ran: dict[str, Ran], name: str, amounts: Amounts, times: int = 1) -> None:
+    tool = ran.setdefault(name, {"count": 0, "totals": {}})
+    tool["count"] += times
+    for argument, amount in amounts.items():
+        tool["totals"][argument] = str(_EXACT.fma(Decimal(amount), times, Decimal(tool["totals"].get(argument, 0))))
+
+
 @dataclass
 class Lane:
     """One line of work through one visit to a stage: the run's main line, or a branch of a `Parallel`."""
@@ -79,6 +97,7 @@ class Lane:
     #: The accepted request that is being carried out.
     pending: Request | None = None
     sign_off: Subject | None = None
+    resolved: Resolved | None = None
     #: The edge to take once the batch is done.
     then: facts.EdgeDue | None = None
     wait: Wait | None = None
@@ -111,6 +130,10 @@ class Lane:
     def is_busy(self) -> bool:
         """Whether policy has a proposal, a batch or an edge to deal with."""
         return bool(self.proposal or self.calls or self.then)
+
+    @property
+    def batch_had_effect(self) -> bool:
+        return any(call["result"].get("happened") for call in self.calls_in("done"))
 
     def awaits(self, kind: Literal["calls", "generate", "ask", "sleep", "settle", "manual"]) -> bool:
         return self.pending is not None and self.pending["kind"] == kind
@@ -147,6 +170,8 @@ class Run:
     principal: str = ""
     #: The backend that started the run for `principal`, if one did.
     via: str = ""
+    #: Whoever has forked, edited or moved the run, or the run that it was forked from.
+    steered_by: list[str] = field(default_factory=list)
     created_at: str = ""
     #: A keyed hash of the request that created the run.
     request: str = ""
@@ -173,7 +198,7 @@ class Run:
     unread: bool = False
     #: Finished visits to each stage.
     visits: dict[str, int] = field(default_factory=dict)
-    #: The ordinary edges taken, as "stage:next". Only these pass a gate.
+    #: The ordinary edges taken, as "stage:next", since that stage was last entered. Only these pass a gate.
     passed: list[str] = field(default_factory=list)
     #: By lane key.
     spent: dict[str, Spent] = field(default_factory=dict)
@@ -243,6 +268,10 @@ class Run:
         """Moves that a runbook's worker has asked for in this visit. A resume or a fork gives fresh allowances."""
         memo = self.main.memo
         return memo.get("attempts", {}) if memo.get("since") == self.epoch_at else {}
+
+    def is_party(self, principal: str) -> bool:
+        """Whether they have had a hand in what the run asks for, and so may not be the one to approve it."""
+        return principal in (self.principal, self.via, *self.steered_by)
 
     def open_approvals(self) -> list[tuple[Lane, Subject]]:
         lanes = () if self.closing or self.goto else self.live_lanes()

@@ -6,8 +6,8 @@ from stepward.journal.calls import Approval, Voter
 from stepward.journal.facts import CallFact, Decided, ResultFact, Voted
 from stepward.journal.history import excerpt
 from stepward.journal.memory import ShownResult
-from stepward.journal.reducers.shared import count_call, fulfil, remember, spent, wake
-from stepward.journal.state import Lane, Run
+from stepward.journal.reducers.shared import fulfil, remember, rewind, spent, wake
+from stepward.journal.state import Lane, Run, count_call
 
 
 def of_call(run: Run, lane: Lane, fact: CallFact) -> None:
@@ -77,26 +77,49 @@ def _vote(run: Run, lane: Lane, fact: Voted) -> None:
 def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
     if lane.awaits("manual"):  # as with a decision
         return
+    if fact.get("corrects"):
+        _take_back(run, lane, fact["call_id"])
     call = lane.call(fact["call_id"])
     if fact["type"] == "outcome_unknown":
         call["phase"] = "unknown"
         return
     call.update({"phase": "done", "result": {"status": fact["status"], "data": fact["data"]}})
     if fact["status"] == "ok" and not fact.get("handoff"):
-        count_call(run, call["name"], call.get("amounts", {}))
+        count_call(run.ran, call["name"], call.get("amounts", {}))
         call["result"]["happened"] = "effect" in fact
         if call.get("final"):
             lane.final = call["result"]
             lane.then = None if lane.then and "target" in lane.then else lane.then  # no handoff undoes a finished job
-    if fact.get("resolved") and not lane.calls_in("unknown"):
-        wake(run, lane)
+    if fact.get("resolved"):
+        call["resolved"] = True
+        if not lane.calls_in("unknown"):
+            wake(run, lane)
     if len(lane.calls_in("done")) == len(lane.calls):
         _close_batch(run, lane)
+
+
+def _take_back(run: Run, lane: Lane, call_id: str) -> None:
+    """Undo a resolution. If its batch has closed, open that again, and forget what was made of its results."""
+    if (batch := lane.resolved) and all(call["id"] != call_id for call in lane.calls):
+        if (index := batch["round"]) is None:
+            lane.history.pop()
+            lane.pending = lane.proposal = None
+        else:
+            rewind(lane, index + 1)
+            lane.pending = {"kind": "calls", "replayed": lane.rounds.pop()["request"]}
+        lane.calls = batch["calls"]
+    call = lane.call(call_id)
+    if call["result"]["status"] == "ok":
+        count_call(run.ran, call["name"], call["amounts"], times=-1)
+    if call.get("final"):
+        lane.final = None
 
 
 def _close_batch(run: Run, lane: Lane) -> None:
     """The results go to whoever asked: a body's request, or else the conversation."""
     calls, lane.calls = lane.calls, []
+    if any(call.get("resolved") for call in calls) and (not lane.pending or "replayed" in lane.pending):
+        lane.resolved = {"calls": calls, "round": len(lane.rounds) if lane.pending else None}
     if lane.pending:
         fulfil(lane, [call["result"] for call in calls])
         return

@@ -4,9 +4,9 @@ from typing import assert_never
 
 from stepward.journal.calls import approval_is
 from stepward.journal.facts import OperatorFact, Restarted, RunFact
-from stepward.journal.memory import Round
-from stepward.journal.reducers.shared import count_call, spent, wake
-from stepward.journal.state import Lane, Run
+from stepward.journal.memory import failed_harmlessly
+from stepward.journal.reducers.shared import rewind, spent, steered, wake
+from stepward.journal.state import Lane, Run, count_call
 
 
 def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
@@ -31,13 +31,15 @@ def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
         case "forked":
             run.parent_run_id, run.created_at, run.request = fact["parent_run_id"], fact["created_at"], fact["request"]
             run.breakpoints, run.keys, lane.sign_off = [], {}, None
+            steered(run, fact.get("by"))
             for call in (call for each in run.lanes.values() for call in each.calls):
                 call.pop("approval", None)
                 call.pop("editor", None)
         case "restarted":
             _restart(run, lane, fact)
         case "acknowledged":
-            count_call(run, fact["name"], fact["amounts"])
+            if not fact.get("counted"):
+                count_call(run.ran, fact["name"], fact["amounts"])
         case _:
             assert_never(fact)
 
@@ -47,15 +49,20 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
     run.epoch, run.epoch_at, run.machine, run.versions, run.events = fact["epoch"], fact["now"], fact["machine"], {}, 0
     run.definition, run.manifest = fact["definition"], fact["manifest"]
     run.ending = run.closing = run.paused_by = run.goto = None
-    run.visits.pop(main.stage, None)
+    keeps_counts = fact.get("keeps_counts")
+    if not keeps_counts:
+        run.visits.pop(main.stage, None)
+    if "rounds" in fact:
+        rewind(main, fact["rounds"])
     if fact.get("migrated"):
         run.lanes = {"": Lane(main.stage, history=main.history, forgotten=main.forgotten, past_breakpoint=True)}
     for lane in run.lanes.values():
         lane.step, lane.previous_step, lane.route, lane.wait, lane.turns, lane.strikes = 0, -1, None, None, 0, 0
         lane.outage = None
-        spent(run, lane).update({"tokens": 0, "tool_calls": 0})
+        used = spent(run, lane)
+        used.update({"tokens": 0, "tool_calls": used["tool_calls"] if keeps_counts else 0})
         body_raised = lane.proposal and lane.proposal["kind"] == "fault" and not lane.pending
-        if body_raised and lane.rounds and _failed_harmlessly(lane.rounds[-1]):
+        if body_raised and lane.rounds and failed_harmlessly(lane.rounds[-1]):
             lane.rounds.pop()  # replaying the failed call would only make the body raise again, so it is made afresh
         if lane.proposal and lane.proposal["kind"] != "response":
             lane.proposal = None
@@ -67,12 +74,6 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
             call.update({"id": f"{call['ref']}-{fact['tag']}", "phase": "proposed", "dispatches": 0})
             if approval_is(call, "open"):
                 del call["approval"]
-
-
-def _failed_harmlessly(last: Round) -> bool:
-    """Whether a body's round was a batch in which a call failed, and none had an effect."""
-    results = last["result"] if isinstance(last["result"], list) else []
-    return any(each["status"] != "ok" for each in results) and not any(each.get("happened") for each in results)
 
 
 def of_operator(run: Run, lane: Lane, fact: OperatorFact) -> None:
@@ -89,6 +90,7 @@ def of_operator(run: Run, lane: Lane, fact: OperatorFact) -> None:
                     each.wait = None
         case "goto_requested":
             run.goto, run.paused_by = fact, None
+            steered(run, fact.get("by"))
             wake(run, lane)
         case "revealed":
             pass

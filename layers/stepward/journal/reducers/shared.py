@@ -1,14 +1,10 @@
 """The changes that several reducers make."""
 
-from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
-from stepward.journal.calls import Amounts
 from stepward.journal.history import window
 from stepward.journal.memory import Message
 from stepward.journal.state import Lane, Run, Spent
-
-_EXACT = Context(prec=MAX_PREC)
 
 
 def remember(run: Run, lane: Lane, message: Message) -> None:
@@ -29,13 +25,23 @@ def spent(run: Run, lane: Lane) -> Spent:
 def fulfil(lane: Lane, result: Any) -> None:
     request, lane.pending = lane.pending, None
     if request and "replayed" in request:
-        lane.rounds.append({"request": request["replayed"], "result": result})
+        lane.rounds.append({"request": request["replayed"], "result": result, "notes": len(lane.notes)})
     else:
         lane.answer = result
 
 
-def count_call(run: Run, name: str, amounts: Amounts) -> None:
-    ran = run.ran.setdefault(name, {"count": 0, "totals": {}})
-    ran["count"] += 1
-    for argument, amount in amounts.items():
-        ran["totals"][argument] = str(_EXACT.add(Decimal(ran["totals"].get(argument, 0)), Decimal(amount)))
+def rewind(lane: Lane, rounds: int) -> None:
+    """Forget all that a body has asked for since that many of its requests were answered."""
+    del lane.rounds[rounds:]
+    del lane.notes[lane.rounds[-1]["notes"] if lane.rounds else 0 :]
+    for earlier in lane.earlier_states:
+        earlier["requests"] = min(earlier["requests"], rounds)
+    if lane.resolved and (lane.resolved["round"] or 0) >= rounds:
+        lane.resolved = None
+    lane.pending, lane.proposal, lane.calls = None, None, []
+    lane.memo.pop("running", None)
+
+
+def steered(run: Run, operator: str | None) -> None:
+    if operator and operator not in run.steered_by:
+        run.steered_by.append(operator)

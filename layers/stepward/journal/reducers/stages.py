@@ -2,7 +2,9 @@
 
 from typing import assert_never
 
+from stepward.journal.calls import approval_is
 from stepward.journal.facts import Moved, Routed, StageFact
+from stepward.journal.reducers.shared import steered, wake
 from stepward.journal.state import Lane, Run
 
 
@@ -19,6 +21,7 @@ def of_stage(run: Run, lane: Lane, fact: StageFact) -> None:
         case "state_set":
             if fact.get("edited"):
                 _before_edit(run, lane)
+                steered(run, fact.get("by"))
             run.state = fact["state"]
         case "slots_set":
             run.slots, run.missing_slots = fact["slots"], fact["missing"]
@@ -55,6 +58,8 @@ def _move(run: Run, lane: Lane, fact: Moved) -> None:
         run.visits[lane.stage] = run.visits.get(lane.stage, 0) + 1
     if fact["edge"] == "to" and not fact.get("goto") and f"{lane.stage}:{fact['to']}" not in run.passed:
         run.passed.append(f"{lane.stage}:{fact['to']}")
+    if fact["edge"] != "pop":  # entering a gate again ends its pass
+        run.passed = [edge for edge in run.passed if edge.partition(":")[0] != fact["to"]]
     run.lanes, run.goto = {"": target}, None
 
 
@@ -64,5 +69,19 @@ def _before_edit(run: Run, lane: Lane) -> None:
         lane.earlier_states.append({"requests": asked, "state": run.state})
     if lane.proposal and lane.proposal["kind"] in ("request", "exit", "settled"):
         lane.proposal = None
-    for call in (call for each in run.lanes.values() for call in each.calls_in("allowed")):
-        call["stale"] = True  # rules read the state, so they are asked again
+    for each in run.lanes.values():
+        for call in each.calls_in("allowed"):
+            call["stale"] = True  # rules read the state, so they are asked again
+        _outdate_approvals(run, each)
+
+
+def _outdate_approvals(run: Run, lane: Lane) -> None:
+    for subject in [lane.sign_off] if lane.sign_off else lane.calls_in("proposed", "allowed"):
+        subject.pop("editor", None)
+        if not (approval_is(subject, "open") or approval_is(subject, "approved")):
+            continue
+        approval = subject["approval"]
+        if approval.get("reads_state") or (approval["votes"] and ("reads_state" in approval or run.ending)):
+            approval["status"] = "outdated"
+            if lane.waits_for("approval"):
+                wake(run, lane)

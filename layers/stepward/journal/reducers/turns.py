@@ -59,7 +59,7 @@ def _response(run: Run, lane: Lane, fact: ModelResponded) -> None:
     lane.outage = None
     if lane.pending:  # a body's `generate`, which is no part of the conversation
         return
-    lane.turns += 1
+    lane.turns, lane.resolved = lane.turns + 1, None
     _open_batch(run, lane, fact["calls"])
     message = Message(role="assistant", text=fact["text"], calls=fact["calls"])
     if "extra" in fact:

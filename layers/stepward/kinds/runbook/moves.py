@@ -13,7 +13,7 @@ from stepward.engine.gates import state_field
 from stepward.engine.prompt import STATE_FIELD, fill
 from stepward.engine.step import Route, Step
 from stepward.formats import Json, dumps
-from stepward.journal.calls import Call, ProposedCall, Subject
+from stepward.journal.calls import Call, ProposedCall, Subject, approval_is
 from stepward.journal.facts import Checked, Ending, MoveEnded
 from stepward.journal.history import excerpt
 from stepward.journal.memory import CheckResult
@@ -221,7 +221,9 @@ def _sign_off(step: Step, check: Check) -> Route | None:
     if not step.lane.pending:  # the run ended meanwhile, and has been forked since
         record(step, check, False, "nobody signed it off")
         return None
-    subject = step.lane.sign_off or _ask_approvers(step, check)
+    subject = step.lane.sign_off
+    if subject is None or approval_is(subject, "outdated"):
+        subject = _ask_approvers(step, check)
     approval = subject["approval"]
     if approval["status"] == "approved":
         record(step, check, True, f"approved by {', '.join(vote['by'] for vote in approval['votes'])}")

@@ -1,0 +1,67 @@
+"""An operator's word on a call whose outcome is unknown."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stepward.engine.step import Step, result_of
+from stepward.errors import BadInput, Conflict
+from stepward.journal.calls import Call
+from stepward.journal.memory import had_effect
+from stepward.journal.state import Lane, Run
+
+
+def resolve(step: Step, call_id: str, happened: bool, data: Any, seal: Callable[[Any], Any]) -> None:
+    """A run that has ended can be resolved too: it must be, before a resume or a fork."""
+    lane, call = _find(step.run, call_id)
+    if not happened:
+        data = {"error": "an operator found that this did not happen", **({"data": data} if data else {})}
+    elif data is not None and _is_read_by_code(lane, call):
+        data = _as_returned(step, call["name"], data)
+    fact = result_of(call, "ok" if happened else "error", seal(data))
+    fact.update({"effect": "once", "amounts": call["amounts"], "resolved": True})
+    if call["phase"] == "done":
+        fact["corrects"] = True
+    step.on(lane.branch).add(fact)
+
+
+def _find(run: Run, call_id: str) -> tuple[Lane, Call]:
+    for lane in run.lanes.values():
+        for call in (*lane.calls, *(lane.resolved["calls"] if lane.resolved else ())):
+            if call["id"] != call_id:
+                continue
+            if call["phase"] == "dispatched":
+                raise Conflict("call_in_flight", "this call may still be running: wait until its claim has run out")
+            if call["phase"] == "unknown":
+                return lane, call
+            if call.get("resolved") and run.status == "failed":
+                _require_nothing_since(lane, call)
+                return lane, call
+    unknown = [call["id"] for lane in run.lanes.values() for call in lane.calls_in("unknown")]
+    hint = f"the unresolved calls are {', '.join(unknown)}" if unknown else "nothing is waiting to be resolved"
+    raise Conflict("not_unknown", f"the outcome of {call_id[:80]!r} is not unknown; {hint}")
+
+
+def _require_nothing_since(lane: Lane, call: Call) -> None:
+    """A correction makes the body forget what it did next, which is safe only if none of that had an effect."""
+    if call in lane.calls or not lane.resolved or lane.resolved["round"] is None:
+        return
+    later = lane.rounds[lane.resolved["round"] + 1 :]
+    if lane.batch_had_effect or lane.calls_in("unknown") or any(map(had_effect, later)):
+        detail = f"a later call with effects rests on what {call['name']} was said to have returned"
+        raise Conflict("acted_on", f"{detail}, so that cannot be corrected: fork the run from an earlier record")
+
+
+def _is_read_by_code(lane: Lane, call: Call) -> bool:
+    """A model can read anything."""
+    closed_round = lane.resolved and lane.resolved["round"] is not None
+    return bool(call.get("final") or lane.awaits("calls") or closed_round)
+
+
+def _as_returned(step: Step, tool: str, data: Any) -> Any:
+    """`data` with its defaults filled in, if the tool could have returned it."""
+    import fastjsonschema
+
+    try:
+        return fastjsonschema.validate(step.manifest.tools[tool].get("returns", {}), data, use_formats=False)
+    except fastjsonschema.JsonSchemaValueException as error:
+        raise BadInput("invalid_result", f"the stage reads this as what {tool} returns, and {error.message}") from None

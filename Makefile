@@ -107,6 +107,12 @@ lock:
 chaos: setup
 	STEPWARD_CHAOS=all $(BIN)/pytest -q -n 2 -rP tests/durability/test_chaos.py --show-capture=stdout
 
+# Opt-in: mutation testing of the code that judges, approves, dispatches and restarts.
+.PHONY: mutate
+mutate: setup
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints requirements.lock mutmut==3.10.0
+	$(BIN)/python tests/mutation/mutate.py
+
 # Stepward beside its peers, on loopback, and then the other benchmarks. It needs Linux.
 .PHONY: bench
 bench: setup .tools/peers/installed

@@ -74,10 +74,13 @@ class BenchRun:
         self.records += [step.draft.facts] if step.draft.facts else []
         return self
 
+    def decide(self, step, outcomes=None):
+        advance.decide(step, self.bench.judge, outcomes or {})
+
     def settle(self, outcomes=None):
         """Step policy, and the stage's own code, until a model, a tool or a person is due."""
         while not self.run.ending:
-            self.write(lambda step: advance.decide(step, self.bench.judge, outcomes or {}))
+            self.write(lambda step: self.decide(step, outcomes))
             if self.route == "stage":
                 workflow = self.bench.workflows[self.run.workflow]
                 self.write(lambda step, workflow=workflow: step.add(propose(step, workflow, self.sealer, "bench")))
@@ -89,9 +92,11 @@ class BenchRun:
         """The model's turn: some calls, or one text."""
         assert self.route == "model", self.route
         text, calls = (calls[0], []) if isinstance(calls[0], str) else ("", list(calls))
-        fact = {"type": "model_response", "text": text, "stop": stop, "model": "model", "ms": 0}
-        fact["usage"] = {"input": tokens, "output": 0}
-        return self.write(lambda step: step.add({**fact, "calls": step.named(calls)})).settle()
+        return self.write(lambda step: step.add(self.response(step, calls, text, stop, tokens))).settle()
+
+    def response(self, step, calls, text="", stop="end", tokens=1):
+        fact = {"type": "model_response", "text": text, "calls": step.named(calls), "stop": stop}
+        return {**fact, "usage": {"input": tokens, "output": 0}, "model": "model", "ms": 0}
 
     def finish(self, data="done", status="ok"):
         """Every call that is with its tool ends in this way."""
@@ -156,7 +161,7 @@ class BenchRun:
         state = self.run.state | (fields or {})
         asked = Restart(
             epoch=epoch,
-            machine="",
+            machine="machine",
             history=self.history,
             family_effects=repeats.effects(fact for other in self.forks if other is not self for fact in other.history),
             acknowledge=acknowledge,

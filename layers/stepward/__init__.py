@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stepward.client import ApiError, Client
-    from stepward.errors import Breach, DefinitionError, StepwardError, ToolError
+    from stepward.errors import Breach, DefinitionError, StepwardError, ToolError, UnstoredResult
     from stepward.hooks import HookEvent, on
     from stepward.integrations import Aborted, Complete, Yield, as_tool
     from stepward.rules import Call, Decision, RunInfo, rule
@@ -35,6 +35,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "Transition",
+    "UnstoredResult",
     "Vaulted",
     "Workflow",
     "Yield",
@@ -48,7 +49,7 @@ __all__ = [
 # Names load on first use, so that each Lambda imports only what it needs.
 _MODULES = {
     "client": ("ApiError", "Client"),
-    "errors": ("Breach", "DefinitionError", "StepwardError", "ToolError"),
+    "errors": ("Breach", "DefinitionError", "StepwardError", "ToolError", "UnstoredResult"),
     "hooks": ("HookEvent", "on"),
     "integrations": ("Aborted", "Complete", "Yield", "as_tool"),
     "rules": ("Call", "Decision", "RunInfo", "rule"),

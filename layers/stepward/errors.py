@@ -13,6 +13,10 @@ class ToolError(StepwardError):
     """Raised by a tool to say "this did not happen". The model, or the stage body, is told the message."""
 
 
+class UnstoredResult(StepwardError):
+    """Raised in a stage body: the call happened, but its result could not be stored. It is not a `ToolError`."""
+
+
 class Breach(StepwardError):
     """Raised by a slot validator to stop the conversation: the run takes the stage's `on_breach`."""
 

@@ -1,6 +1,7 @@
 """`@tool`: a function that a model or a stage may ask to run. Its signature alone describes its arguments."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -27,8 +28,11 @@ if TYPE_CHECKING:
 
 MAX_TIMEOUT = 890
 
-#: Whether the user's code is running under one of our handlers, rather than in a script or a unit test.
-serving: ContextVar[bool] = ContextVar("serving", default=False)
+#: Whether the user's code is running under one of our handlers, rather than in a script or a unit test. In one of
+#: our Lambdas it always is: on any thread, in any child process, and while a module is imported.
+serving: ContextVar[bool] = ContextVar(
+    "serving", default="AWS_LAMBDA_FUNCTION_NAME" in os.environ and "STEPWARD_SERVICE" in os.environ
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -68,11 +72,11 @@ class Prepared:
 
     digest: str
     _tool: "Tool[..., Any]"
-    _values: Mapping[str, Any] = field(repr=False)
+    values: Mapping[str, Any] = field(repr=False)
 
     def call(self, ctx: ToolContext) -> Any:
         signature = self._tool.signature
-        values = {**self._values, signature.context: ctx} if signature.context else dict(self._values)
+        values = {**self.values, signature.context: ctx} if signature.context else dict(self.values)
         result = self._tool.function(*[values.pop(name) for name in signature.positional], **values)
         return awaited(result)
 

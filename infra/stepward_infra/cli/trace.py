@@ -9,7 +9,7 @@ import typer
 
 from stepward.errors import FormatError, StepwardError
 from stepward.formats import Json
-from stepward.ledger import Record, verified
+from stepward.ledger import Record, facts_of, flattened, verified
 from stepward.values.jsontext import TooDeep, read_json
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
@@ -42,8 +42,10 @@ def trace(
         except OSError as error:
             raise StepwardError(f"cannot write {export}: {error.strerror}") from None
     sent = {"otlp": send(records)} if send and not problem else {}
+    caveat = _caveat(records) if file and head is None and not problem else None
     if api.as_json:
         verdict = {"verified": not problem, "problem": problem, "first_bad_record": len(records) if problem else None}
+        verdict |= {"caveat": caveat}
         display.print_json({**verdict, **sent, "head": records[-1]["hash"] if records else None, "records": records})
     else:
         for entry in timeline(records):
@@ -53,6 +55,8 @@ def trace(
             if problem
             else f"Verified {len(records)} records; head {records[-1]['hash']}"
         )
+        if caveat:
+            print(f"Note: {caveat}")
         if sent:
             print("Sent {spans} spans, as the trace {trace_id}".format_map(sent["otlp"]))
     if problem and (export or send):
@@ -102,6 +106,14 @@ def _verify(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple
         fix = "if the run was still open when it was exported, pass its --head"
         return records, f"record {run.seq + 1} is missing: the ledger stops before the run ends; {fix}"
     return records, None
+
+
+def _caveat(records: list[Record]) -> str | None:
+    """A failed run can be resumed, so its ending is no sign that the ledger is whole."""
+    facts = flattened(fact for record in records for fact in facts_of(record))
+    if [fact["status"] for fact in facts if fact["type"] == "ended"][-1] != "failed":
+        return None
+    return "the run had failed, and may have been resumed since, so later records may exist; pass --head to be sure"
 
 
 def _read(file: Path) -> Iterator[Json]:

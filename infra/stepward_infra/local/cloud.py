@@ -20,7 +20,7 @@ from stepward.storage.aws import Aws
 from stepward.values.hints import suggest
 from stepward_infra.compiler.build import Compiled, compile_project
 from stepward_infra.compiler.imports import project_modules
-from stepward_infra.local import output
+from stepward_infra.local import output, threads
 from stepward_infra.local.access import LocalAccess
 from stepward_infra.local.boundary import Boundary
 from stepward_infra.local.deployment import deploy
@@ -77,6 +77,7 @@ class LocalCloud:
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
+        threads.inherit_serving()
         boundary = Boundary(self.lambdas, self.faults, self.time.token_used)
         with emulator(boundary, self.lambdas.invoke, self.backoffs), tempfile.TemporaryDirectory() as folder:
             self._folder, self._settings = Path(folder), create_resources(self._settings)

@@ -38,6 +38,8 @@ def _finished(step: Step, call: Call, outcome: Finished) -> None:
         return step.add({**unknown, "type": "outcome_unknown", "amounts": call["amounts"]})
     fact = result_of(call, status, data)
     fact["ms"] = outcome.get("ms", 0)
+    if outcome.get("unstored"):
+        fact["unstored"] = True
     if (effect := step.graph.tool(call["name"]).effect) != "read":
         fact.update({"effect": effect, "amounts": call["amounts"]})
     return step.add(fact)

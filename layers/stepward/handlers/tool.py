@@ -1,21 +1,25 @@
 """A tool's Lambda: claims the grant, runs the function once, and stores the outcome beside the grant."""
 
 import time
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from stepward import limits, trace
-from stepward.errors import InvalidValue, ToolError, ToolInterrupted
+from stepward.errors import FormatError, InvalidValue, ToolError, ToolInterrupted
 from stepward.formats import Json, dumps
 from stepward.handlers.base import Handler, entry_point
 from stepward.journal.calls import Finish, Finished
 from stepward.storage.aws import Aws
 from stepward.storage.grants import Grant, Grants
 from stepward.storage.vault import unwrap
-from stepward.tools import Tool, ToolContext, idempotency_key
+from stepward.tools import Prepared, Tool, ToolContext, idempotency_key
 from stepward.values.frozen import freeze
 from stepward.values.plain import plain
+from stepward.vault.results import scrubbed
 from stepward.vault.sealer import Sealer
+from stepward.vault.vocabulary import Vocabulary
 
 
 class ToolHandler(Handler):
@@ -38,49 +42,73 @@ class ToolHandler(Handler):
             ticket.get("ciphertexts", {}),
         )
         started = time.perf_counter()
-        status, data = self._run(grant, run_id, sealer)
-        seal = sealer.seal_result if status == "ok" else sealer.seal
-        outcome = Finished(status=status, ms=round((time.perf_counter() - started) * 1000), data=seal(data))
+        outcome = self._run(grant, run_id, sealer)
+        outcome["ms"] = round((time.perf_counter() - started) * 1000)
         if sealer.fresh:
             outcome["ciphertexts"] = sealer.fresh
         self._grants.finish(grant, outcome)
 
-    def _run(self, grant: Grant, run_id: str, sealer: Sealer) -> tuple[Finish, object]:
+    def _run(self, grant: Grant, run_id: str, sealer: Sealer) -> Finished:
         ticket, effect = grant["ticket"], self._tool.info.effect
         # An earlier attempt may have had its effect, so this one can no longer say that nothing happened.
         did_not_happen: Finish = "error" if grant["attempts"] == 1 or effect == "read" else "unknown"
         try:
             prepared = self._tool.prepare(ticket["args"], sealer.open)
         except InvalidValue as error:
-            return did_not_happen, {"error": f"invalid arguments: {error}"}
+            return _failed(did_not_happen, sealer.seal(f"invalid arguments: {error}"))
+        except FormatError as error:
+            return _failed(did_not_happen, f"not run: {error}")
         if prepared.digest != ticket["digest"]:
-            return did_not_happen, {"error": "not run: the tool reads these arguments differently from policy"}
+            return _failed(did_not_happen, "not run: the tool reads these arguments differently from policy")
         key = idempotency_key(run_id, grant["call_id"])
         context = ToolContext(
             key, run_id, grant["call_id"], ticket.get("principal", ""), freeze(ticket.get("state", {}))
         )
         try:
-            return "ok", _storable(prepared.call(context))
+            result = prepared.call(context)
         except ToolError as error:
-            return did_not_happen, {"error": str(error) or "the tool refused"}
+            return _failed(did_not_happen, self._refusal(str(error) or "the tool refused", prepared, sealer))
         except (Exception, SystemExit) as error:
             trace.log_exception(self.service, "tool_failed", run_id, error)
             if effect != "once" and grant["attempts"] < limits.TOOL_ATTEMPTS:
                 self._grants.reopen(grant)
                 raise ToolInterrupted from None
-            return "error" if effect == "read" else "unknown", {"error": f"{type(error).__name__}: {error}"}
+            return _failed("error" if effect == "read" else "unknown", sealer.seal(f"{type(error).__name__}: {error}"))
+        return self._succeeded(result, prepared, sealer)
+
+    def _refusal(self, message: str, prepared: Prepared, sealer: Sealer) -> str:
+        """A body may test the message, so one that is written in the tool's code stays as it is."""
+        sealed: str = sealer.seal(message)
+        with suppress(InvalidValue):
+            sealed = scrubbed(message, sealed, sealer, lambda: Vocabulary(self._tool.function, prepared.values, None))
+        return sealed
+
+    def _succeeded(self, result: object, prepared: Prepared, sealer: Sealer) -> Finished:
+        """The call has happened, so a result that cannot be kept is still a success: an error would invite another."""
+        try:
+            data = _storable(result)
+            vocabulary = partial(Vocabulary, self._tool.function, prepared.values, result)
+            return {"status": "ok", "data": scrubbed(data, sealer.seal_result(data), sealer, vocabulary)}
+        except InvalidValue as error:
+            note = f"the call succeeded, but its result could not be stored: {sealer.seal(str(error))}"
+            return {"status": "ok", "data": {"unstored": note}, "unstored": True}
+
+
+def _failed(status: Finish, message: str) -> Finished:
+    return {"status": status, "data": {"error": message}}
 
 
 def _storable(result: object) -> object:
-    """The call has happened, so a result that cannot be kept is still a success: an error would invite another."""
     try:
         data = plain(result)
-        if len(dumps(data).encode()) <= limits.RESULT_BYTES:
-            return data
-        reason = f"it is larger than {limits.RESULT_BYTES} bytes"
-    except Exception as error:
-        reason = str(error) if isinstance(error, InvalidValue) else f"reading it raised {type(error).__name__}"
-    return {"unstored": f"the call succeeded, but its result could not be stored: {reason}"}
+        size = len(dumps(data).encode())
+    except InvalidValue:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InvalidValue(f"reading it raised {type(error).__name__}") from None
+    if size > limits.RESULT_BYTES:
+        raise InvalidValue(f"it is larger than {limits.RESULT_BYTES} bytes")
+    return data
 
 
 handler = entry_point(ToolHandler)

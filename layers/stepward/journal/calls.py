@@ -76,6 +76,8 @@ class Result(TypedDict):
     data: Any
     #: Only if it is "ok": whether it had an effect.
     happened: NotRequired[bool]
+    #: Only if it is "ok": `data` is not the tool's result, and says why.
+    unstored: NotRequired[bool]
 
 
 class Call(Subject):
@@ -102,6 +104,7 @@ class Finished(TypedDict):
     status: Finish
     data: Any
     ms: NotRequired[int]
+    unstored: NotRequired[bool]
     #: New personal data in the result, on its way to the vault.
     ciphertexts: NotRequired[dict[str, str]]
 

@@ -377,6 +377,8 @@ class ToolResult(_Finished):
     resolved: NotRequired[bool]
     #: It replaces an earlier resolution.
     corrects: NotRequired[bool]
+    #: The call happened, but `data` only says why its result could not be kept.
+    unstored: NotRequired[bool]
 
 
 CallFact = Decided | EdgeDue | ApprovalRequested | ApprovalExpired | Voted | Dispatched | Voided

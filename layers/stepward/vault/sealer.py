@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-from stepward.errors import InvalidValue
-from stepward.vault.detectors import Scanner
+from stepward.errors import FormatError, InvalidValue
+from stepward.vault.detectors import Scanner, category_of
 from stepward.vault.spellings import is_short
 
 
@@ -40,9 +40,12 @@ class Sealer:
         """A hash that cannot be used to guess `text`."""
         return hmac.digest(self._derive(b"requests"), _bytes(text), "sha256").hex()[:32]
 
-    def token(self, category: str, value: str) -> str:
+    def _name(self, category: str, value: str) -> str:
         digest = hmac.digest(self._derive(b"tokens"), _bytes(f"{category}:{value}"), "sha256")
-        token = f"<VAULT:{category}_{digest.hex()[:16].upper()}>"
+        return f"<VAULT:{category}_{digest.hex()[:16].upper()}>"
+
+    def token(self, category: str, value: str) -> str:
+        token = self._name(category, value)
         if token not in self.fresh:
             nonce = os.urandom(12)
             self.fresh[token] = base64.b64encode(
@@ -70,11 +73,25 @@ class Sealer:
         return token
 
     def open(self, token: str) -> str:
+        """Whoever has the key can encrypt any value under a token's name, so the name itself is checked too.
+
+        Raises:
+            InvalidValue: The run has no such token.
+            FormatError: What is stored for it is not the value that it was made from.
+        """
+        from cryptography.exceptions import InvalidTag
+
         ciphertext = self.fresh.get(token) or self._ciphertexts.get(token)
         if ciphertext is None:
             raise InvalidValue("a vault token does not belong to this run")
-        raw = base64.b64decode(ciphertext)
-        value: str = self._cipher().decrypt(raw[:12], raw[12:], token.encode()).decode(errors="surrogatepass")
+        cipher = self._cipher()
+        try:
+            raw = base64.b64decode(ciphertext)
+            value: str = cipher.decrypt(raw[:12], raw[12:], token.encode()).decode(errors="surrogatepass")
+        except (InvalidTag, ValueError):
+            raise FormatError(f"the vault's value for {token} is damaged") from None
+        if not hmac.compare_digest(_bytes(self._name(category_of(token), value)), _bytes(token)):
+            raise FormatError(f"the vault's value for {token} has been replaced: it does not match the token")
         self._opened[value] = token
         return value
 

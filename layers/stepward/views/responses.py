@@ -35,6 +35,8 @@ class ToolResult(TypedDict):
     """How many of the run's `messages` came before this result."""
     idempotency_key: NotRequired[str | None]
     """What the tool was given. Only while unresolved."""
+    unstored: NotRequired[bool]
+    """The call happened, but `data` only says why its result could not be kept."""
 
 
 class Edit(TypedDict):

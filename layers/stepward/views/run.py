@@ -69,6 +69,8 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
                 if fact["type"] == "outcome_unknown":  # one that a fork inherited is its parent's to resolve
                     own = fact["call_id"] in unresolved
                     shown["idempotency_key"] = idempotency_key(run.run_id, fact["call_id"]) if own else None
+                elif fact.get("unstored"):
+                    shown["unstored"] = True
     for result in results.values():
         result["messages_before"] = max(0, result["messages_before"] - max(0, len(messages) - WINDOW))
     return {

@@ -87,6 +87,8 @@ def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
     if fact["status"] == "ok" and not fact.get("handoff"):
         count_call(run.ran, call["name"], call.get("amounts", {}))
         call["result"]["happened"] = "effect" in fact
+        if fact.get("unstored"):
+            call["result"]["unstored"] = True
         if call.get("final"):
             lane.final = call["result"]
             lane.then = None if lane.then and "target" in lane.then else lane.then  # no handoff undoes a finished job

@@ -28,6 +28,8 @@ class Agent(Kind):
     def advance(self, step: Step) -> Route | None:
         assert step.lane.final is not None
         value = step.lane.final["data"]
+        if step.lane.final.get("unstored"):
+            return step.fall_back("on_error", value["unstored"])
         if not step.branch:
             step.add({"type": "answered", "text": excerpt(value)})
         return settle(step, value)

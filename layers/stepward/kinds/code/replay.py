@@ -11,17 +11,23 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from stepward import limits
-from stepward.errors import InvalidValue, ModelError, ToolError
+from stepward.errors import InvalidValue, ModelError, ToolError, UnstoredResult
 from stepward.formats import dumps
 from stepward.journal.memory import Note
 from stepward.journal.proposals import Generate, Request
 from stepward.journal.state import EarlierState, Lane, Run
+from stepward.kinds.code.awaits import Awaits, Pending
 from stepward.ledger import sha256
 from stepward.rules import MAX_WAIT
 from stepward.values.frozen import freeze
 from stepward.values.plain import plain
+from stepward.workflow import Transition
 
 _GENERATE_ATTEMPTS = 3
+_NO_TIMERS = (
+    "the body sets an asyncio timer, which cannot be replayed: wait with self.sleep, limit the wait for a reply with "
+    "@stage(timeout=, on_timeout=), and limit a tool with @tool(timeout=)"
+)
 
 
 class Diverged(BaseException):
@@ -31,7 +37,13 @@ class Diverged(BaseException):
 class _Loop(asyncio.SelectorEventLoop):
     """Tells when it has nothing left to run."""
 
-    busy = False
+    def __init__(self, on_timer: Callable[[], None]) -> None:
+        self.busy, self._on_timer = False, on_timer
+        super().__init__()
+
+    def call_at(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        self._on_timer()
+        return super().call_at(*args, **kwargs)
 
     def call_soon(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         self.busy = True
@@ -55,9 +67,11 @@ class _Tools:
             result = await self._visit.request({"kind": "calls", "calls": [{"name": name, "args": plain(args)}]})
             if result["status"] != "ok":
                 raise ToolError(result["data"]["error"])
+            if result.get("unstored"):
+                raise UnstoredResult(f"{name}: {result['data']['unstored']}")
             return freeze(result["data"])
 
-        return call
+        return lambda *positional, **args: Pending(self._visit.awaits, f"self.tools.{name}", call(*positional, **args))
 
 
 class Visit:
@@ -72,6 +86,7 @@ class Visit:
         self.slots = slots
         self.message = lane.message
         self.tools = _Tools(self)
+        self.awaits = Awaits()
         #: What the body has said or read that the journal does not have yet.
         self.new_notes: list[Note] = []
         self._lane, self._now = lane, now
@@ -84,8 +99,8 @@ class Visit:
 
     def play(self, body: Callable[[], Awaitable[Any]]) -> tuple[Request | None, Any]:
         """Returns the next request, or None and what the body returned."""
-        loop = _Loop()
-        task = asyncio.ensure_future(body(), loop=loop)
+        loop = _Loop(self._on_timer)
+        task = asyncio.ensure_future(self._awaited(body), loop=loop)
         try:
             for index, recorded in enumerate([*self._lane.rounds, None]):
                 self._replaying = index < len(self._lane.rounds)
@@ -93,6 +108,8 @@ class Visit:
                 loop.run_until_idle()
                 if self._divergence:
                     raise Diverged(self._divergence)
+                if self.awaits.mistake and not (self.awaits.only_left_over and _gives_up(task)):
+                    raise self.awaits.mistake
                 if task.done():
                     returned = task.result()
                     if recorded:
@@ -110,6 +127,16 @@ class Visit:
             raise AssertionError("the last round returns")
         finally:
             self._abandon(loop)
+
+    async def _awaited(self, body: Callable[[], Awaitable[Any]]) -> Any:
+        returned = await body()
+        self.awaits.settle()
+        return returned
+
+    def _on_timer(self) -> None:
+        """A timer on the way to a recorded request was let pass once, so it must be again."""
+        if not self._replaying:
+            raise self.awaits.refuse(_NO_TIMERS)
 
     def _abandon(self, loop: _Loop) -> None:
         """Unwind the body. What its `finally` blocks say or ask on the way out did not happen."""
@@ -202,6 +229,15 @@ class Visit:
             raise self._diverged("nothing more before its next request", f"self.{kind}()")
         self.new_notes.append({"kind": kind, "value": value})
         return value
+
+
+def _gives_up(task: asyncio.Future[Any]) -> bool:
+    """A body that stops at the first call to fail may leave unmade the calls that it had lined up."""
+    if not task.done() or task.cancelled():
+        return False
+    if task.exception():
+        return True
+    return isinstance(returned := task.result(), Transition) and returned.kind in ("rejected", "failed")
 
 
 def _text(method: str, text: object) -> str:

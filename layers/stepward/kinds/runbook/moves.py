@@ -205,7 +205,8 @@ def _follow(step: Step, check: Check) -> Route | None:
         (result,) = step.lane.answer
         # A hook may return what it made. A check may not pass on a truthy accident, such as "false" or an error's text.
         good = result["data"] is not False if nodes.is_entry(check) else result["data"] is True
-        record(step, check, result["status"] == "ok" and good, excerpt(result["data"], DETAIL_CHARS // 2))
+        passed = result["status"] == "ok" and good and not result.get("unstored")
+        record(step, check, passed, excerpt(result["data"], DETAIL_CHARS // 2))
     elif check["type"] == "manual":
         return _sign_off(step, check)
     elif proposal and proposal["kind"] == "response" and nodes.evidence(check) == "judged":

@@ -1,0 +1,53 @@
+"""Scrubs a tool's result of the secrets that the tool was given, without letting a secret change what it means.
+
+A user chooses a secret. Were it replaced wherever it stands, "error" would take that key out of a check's verdict.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from stepward.errors import InvalidValue
+from stepward.vault.sealer import Sealer
+from stepward.vault.vocabulary import Vocabulary
+
+
+def scrubbed(data: Any, sealed: Any, sealer: Sealer, vocabulary: Callable[[], Vocabulary]) -> Any:
+    """`sealed`, which is `data` with tokens in it, but with all that the tool's author fixed put back.
+
+    Raises:
+        InvalidValue: A secret is in a key, a number or a choice, which can be neither kept nor replaced.
+    """
+    words = cache(vocabulary)  # most results hold no secret
+
+    def mend(clear: Any, hidden: Any, label: str) -> Any:
+        if clear == hidden:
+            return hidden
+        if isinstance(clear, list):
+            return [mend(*pair, label) for pair in zip(clear, hidden, strict=True)]
+        if isinstance(clear, dict):
+            pairs = zip(clear.items(), hidden.items(), strict=True)
+            return {key(name, new): mend(old, item, name) for (name, old), (new, item) in pairs}
+        (masked,) = sealer.mask({label: clear}).values()
+        if masked != clear:  # a detector replaces it, whatever the user typed
+            return hidden
+        if not words().has_value(clear, label):
+            if isinstance(clear, str):
+                return hidden
+            raise _clash("a number")
+        if words().was_given(clear):
+            raise _clash("a choice")
+        return clear
+
+    def key(clear: str, hidden: str) -> str:
+        if clear == hidden or sealer.mask(clear) != clear:
+            return hidden
+        if words().has_key(clear) and not words().was_given(clear):
+            return clear
+        raise _clash("a key")
+
+    return mend(data, sealed, "")
+
+
+def _clash(part: str) -> InvalidValue:
+    return InvalidValue(f"{part} in it matches a Detokenise argument, and a token there would change its meaning")

@@ -95,7 +95,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	for project in . $(patsubst %/state_machines,%,$(wildcard examples/*/state_machines)); do \
-		(cd $$project && $(CURDIR)/$(BIN)/stepward compile --check) || exit 1; done
+		(cd $$project && $(CURDIR)/$(BIN)/stepward compile --check --strict) || exit 1; done
 
 check: lint test
 

@@ -84,7 +84,8 @@ def test_verify_shows_a_counterexample_for_each_target(run):
         "edges": ["on_error"],
     }
     assert json.loads(run(BROKEN, "verify", "--json").stdout) == {
-        "proofs": [{**shared, "target": target, "workflow": "wire"} for target in ("send", "pay")]
+        "warnings": [],
+        "proofs": [{**shared, "target": target, "workflow": "wire"} for target in ("send", "pay")],
     }
 
 

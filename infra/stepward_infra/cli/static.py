@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
@@ -15,26 +15,36 @@ from stepward_infra.compiler.problems import Code, CompileError, Problem
 
 if TYPE_CHECKING:
     from stepward.definition.graph import Graph, Proof
+    from stepward_infra.compiler.project import Project
     from stepward_infra.compiler.prove.on_graph import Verdict
 
 File = Annotated[Path | None, typer.Argument(help="One workflow file. By default, the whole project.")]
 Only = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only the workflow of this name.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 if there is a warning.")]
 Format = Literal["json", "mermaid"]
 
 
-def check(file: File = None, as_json: AsJson = False) -> None:
+def check(file: File = None, strict: Strict = False, as_json: AsJson = False) -> None:
     """Check the workflows, without running any of their code.
 
     Example: stepward check state_machines/refund.py
     """
-    graphs = _read(file, None, as_json)
+    from stepward_infra.compiler.warnings import find_warnings
+
+    project = _read(file, None, as_json)
+    graphs, warnings = project.graphs, find_warnings(project)
+    failed = strict and bool(warnings)
     if as_json:
-        print_json({"ok": True, "problems": [], "workflows": [graph.name for graph in graphs]})
-        return
-    for graph in graphs:
-        print(f"{graph.name}: ok, {_count(len(graph.stages), 'stage')} and {_count(len(graph.tools), 'tool')}")
-    if any(graph.proofs for graph in graphs):
-        print("Run `stepward verify` to test the claims in `proofs`.")
+        names = [graph.name for graph in graphs]
+        print_json({"ok": not failed, "problems": [], "warnings": list(map(asdict, warnings)), "workflows": names})
+    else:
+        for graph in graphs:
+            print(f"{graph.name}: ok, {_count(len(graph.stages), 'stage')} and {_count(len(graph.tools), 'tool')}")
+        if any(graph.proofs for graph in graphs):
+            print("Run `stepward verify` to test the claims in `proofs`.")
+        _warn(warnings)
+    if failed:
+        raise typer.Exit(1)
 
 
 def verify(
@@ -43,6 +53,7 @@ def verify(
         list[str] | None, typer.Option(metavar="CLAIM", help="A claim to prove, as well as those in `proofs`.")
     ] = None,
     workflow: Only = None,
+    strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
     """Prove that no path gets round a gate, or show a shortest one that does.
@@ -51,8 +62,10 @@ def verify(
     """
     from stepward_infra.compiler.prove.claims import ClaimError
     from stepward_infra.compiler.prove.on_graph import prove
+    from stepward_infra.compiler.warnings import find_warnings
 
-    graphs = _read(file, workflow, as_json)
+    project = _read(file, workflow, as_json)
+    graphs = project.graphs
     try:
         asked, notes = _assign(graphs, dominates or [])
         claims = {graph.name: list(dict.fromkeys([*asked[graph.name], *graph.proofs])) for graph in graphs}
@@ -60,9 +73,13 @@ def verify(
     except ClaimError as error:
         _refuse(CompileError([error.at(("--dominates", 0))]), as_json, 2)
     broken = sum(not verdict.holds for _, verdict in results)
+    claimed = [
+        replace(each, graph=replace(each.graph, proofs=tuple(claims[each.graph.name]))) for each in project.definitions
+    ]
+    warnings = find_warnings(replace(project, definitions=claimed))
     if as_json:
         proofs = [{**verdict.to_json(), "workflow": graph.name} for graph, verdict in results]
-        print_json({"proofs": proofs, **({"notes": notes} if notes else {})})
+        print_json({"proofs": proofs, "warnings": list(map(asdict, warnings)), **({"notes": notes} if notes else {})})
     else:
         for graph, verdict in results:
             print(_explain(graph, verdict))
@@ -70,7 +87,8 @@ def verify(
             print(f"Note: {note}")
         if not results:
             print('There are no claims to verify. Add `proofs = ["gate:next -> [tool]"]`, or pass --dominates.')
-    if broken:
+        _warn(warnings)
+    if broken or (strict and warnings):
         raise typer.Exit(1)
 
 
@@ -87,7 +105,7 @@ def export(
     from stepward_infra.compiler.prove.on_graph import prove
     from stepward_infra.reports.export import to_json, to_mermaid
 
-    proven = [(graph, prove(graph)) for graph in _read(file, workflow, as_json)]
+    proven = [(graph, prove(graph)) for graph in _read(file, workflow, as_json).graphs]
     if output == "json":
         print_json({"workflows": [to_json(*each) for each in proven]})
     elif as_json:
@@ -103,6 +121,7 @@ def export(
 
 def compile_(
     only_check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if a file is stale.")] = False,
+    strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
     """Check and prove the workflows, and write state_machines/*.asl.json.
@@ -121,31 +140,34 @@ def compile_(
         problem = Problem(Code.UNREADABLE, str(error.filename), 0, str(error.strerror), "check its permissions")
         _refuse(CompileError([problem]), as_json, 2)
     files = [path.relative_to(compiled.root).as_posix() for path in paths]
-    failed = only_check and bool(files)
+    stale = only_check and bool(files)
+    failed = stale or (strict and bool(compiled.warnings))
     if as_json:
         hashes = {name: manifest.graph.definition for name, manifest in compiled.manifests.items()}
-        print_json({"ok": not failed, "problems": [], "workflows": hashes, "stale" if only_check else "changed": files})
+        verdict = {"ok": not failed, "problems": [], "warnings": list(map(asdict, compiled.warnings))}
+        print_json({**verdict, "workflows": hashes, "stale" if only_check else "changed": files})
     else:
         for path, name in zip(paths, files, strict=True):
             print(f"{name} is stale" if only_check else f"{'wrote' if path.exists() else 'removed'} {name}")
-        print("Run `stepward compile`." if failed else f"{_count(len(compiled.machines), 'state machine')} up to date.")
+        print("Run `stepward compile`." if stale else f"{_count(len(compiled.machines), 'state machine')} up to date.")
+        _warn(compiled.warnings)
     if failed:
         raise typer.Exit(1)
 
 
-def _read(file: Path | None, workflow: str | None, as_json: bool) -> list["Graph"]:
-    from stepward_infra.compiler.project import read_graphs
+def _read(file: Path | None, workflow: str | None, as_json: bool) -> "Project":
+    from stepward_infra.compiler.project import read_project
 
     try:
-        graphs = read_graphs(Path.cwd(), file)
+        project = read_project(Path.cwd(), file)
     except CompileError as error:
         _refuse(error, as_json, 2 if error.unreadable else 1)
-    names = [graph.name for graph in graphs]
+    names = [graph.name for graph in project.graphs]
     if workflow is not None and workflow not in names:
         fix = suggest(workflow, names, f"choose from {', '.join(names)}")
         problem = Problem(Code.NO_WORKFLOW, "--workflow", 0, f"there is no workflow {workflow!r}", fix)
         _refuse(CompileError([problem]), as_json, 2)
-    return [graph for graph in graphs if workflow in (None, graph.name)]
+    return replace(project, definitions=[each for each in project.definitions if workflow in (None, each.graph.name)])
 
 
 def _assign(graphs: Sequence["Graph"], texts: Sequence[str]) -> tuple[dict[str, list["Proof"]], list[str]]:
@@ -179,9 +201,16 @@ def _explain(graph: "Graph", verdict: "Verdict") -> str:
     return f"BROKEN  {subject}\n        counterexample: {verdict.path}{lists} ({file}:{line})"
 
 
+def _warn(warnings: Sequence[Problem]) -> None:
+    if warnings:
+        how = "To accept one, write `# stepward: ignore[CODE] <reason>` on its line."
+        print(*(f"warning: {each}" for each in warnings), sep="\n", file=sys.stderr)
+        print(f"{_count(len(warnings), 'warning')}. {how}", file=sys.stderr)
+
+
 def _refuse(error: CompileError, as_json: bool, code: int) -> NoReturn:
     if as_json:
-        print_json({"ok": False, "problems": [asdict(problem) for problem in error.problems]})
+        print_json({"ok": False, "problems": [asdict(problem) for problem in error.problems], "warnings": []})
     else:
         print(f"{error}\n{_count(len(error.problems), 'problem')}.", file=sys.stderr)
     raise typer.Exit(code)

@@ -15,6 +15,7 @@ from stepward_infra.compiler.prove.claims import ClaimError
 from stepward_infra.compiler.prove.on_graph import prove
 from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine, states_of
 from stepward_infra.compiler.python.toolfiles import ToolSource
+from stepward_infra.compiler.warnings import find_warnings
 
 STATE_NAME_CHARS = 80
 MACHINE_BYTES = 1024 * 1024
@@ -30,6 +31,7 @@ class Compiled:
     machines: dict[str, str]
     tools: dict[str, ToolSource]
     models: dict[str, object]
+    warnings: list[Problem]
 
     def path(self, workflow: str) -> Path:
         return self.root / "state_machines" / f"{workflow}.asl.json"
@@ -66,7 +68,7 @@ def compile_project(root: Path) -> Compiled:
     if problems:
         raise CompileError(problems)
     manifests, models = import_project(project)
-    return Compiled(project.root, manifests, machines, project.tools, models)
+    return Compiled(project.root, manifests, machines, project.tools, models, find_warnings(project))
 
 
 def _machine(definition: Definition, problems: list[Problem]) -> str:

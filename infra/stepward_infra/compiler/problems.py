@@ -1,4 +1,4 @@
-"""What the compiler says when it refuses a project. `docs/errors.md` explains each code."""
+"""What the compiler says when it refuses a project, or warns of it. `docs/errors.md` explains each code."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ class Code(StrEnum):
     BAD_CHAIN = "SW030"
     NOT_AWAITED = "SW031"
     DIRECT_CALL = "SW032"
+    TIMER = "SW033"
     BROKEN_PROOF = "SW040"
     BROKEN_MACHINE = "SW041"
     MACHINE_LIMIT = "SW042"
@@ -50,6 +51,17 @@ class Code(StrEnum):
     BAD_TYPE = "SW047"
     WEAK_EVIDENCE = "SW060"
     EFFECT_IN_CHECK = "SW061"
+    # Warnings
+    CYCLE_BEHIND_GATE = "SW101"
+    SLOT_AFTER_GATE = "SW102"
+    DECIMAL_AS_TEXT = "SW103"
+    OPEN_VERDICT = "SW104"
+    NEVER_CALLED = "SW110"
+    DROPPED_DECISION = "SW111"
+    NEGATIVE_AMOUNT = "SW112"
+    UNKNOWN_TOTAL = "SW113"
+    HANDED_ON_TOOL = "SW120"
+    NO_FALLBACK_MODEL = "SW121"
 
 
 _UNREADABLE = (Code.UNREADABLE, Code.NO_WORKFLOW, Code.MALFORMED_CLAIM, Code.EMPTY_CLAIM)

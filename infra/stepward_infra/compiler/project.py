@@ -3,6 +3,7 @@
     python/     each module's top level, evaluated as far as reading allows, and the workflows among its names
     runbook/    a workflow written in YAML
     checks.py   the rules for a `Definition`, whichever of those made it
+    warnings/   what passes those rules, and is probably a slip
 
 `build.py` goes on from there: it proves, emits, and only then imports the project.
 """
@@ -11,17 +12,18 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from stepward.definition.graph import Graph, ToolInfo
 from stepward_infra.compiler.checks import check_graph
 from stepward_infra.compiler.definition import Definition
-from stepward_infra.compiler.imports import PACKAGES
+from stepward_infra.compiler.imports import PACKAGES, locate
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 from stepward_infra.compiler.python.definitions import find_definitions, stray_problems
 from stepward_infra.compiler.python.source import Sources, with_imports
 from stepward_infra.compiler.python.toolfiles import ToolSource, direct_calls, read_tools
-from stepward_infra.compiler.python.values import Module
+from stepward_infra.compiler.python.values import Function, Module
 
 _RUNBOOK_SUFFIXES = (".yaml", ".yml")
 _WORKFLOW_SUFFIXES = (".py", *_RUNBOOK_SUFFIXES)
@@ -39,9 +41,22 @@ class Project:
     def root(self) -> Path:
         return self.sources.root
 
+    @property
+    def graphs(self) -> list[Graph]:
+        return [definition.graph for definition in self.definitions]
+
     def function_modules(self) -> list[Module]:
         """Every file under functions/."""
-        return [self.sources.read(path) for path in _files(self.root / "functions", (".py",))]
+        files = _files(self.root / "functions", (".py",)) if self.sources.is_project else []
+        return [self.sources.read(path) for path in files]
+
+    def module(self, name: str) -> Module | None:
+        path = locate(self.root, name) if self.sources.is_project else None
+        return self.sources.read(path) if path else None
+
+    @cached_property
+    def tool_functions(self) -> dict[str, Function]:
+        return {each.node.name: each for module in self.tool_modules for each in module.functions if each.is_tool}
 
 
 def is_project(folder: Path) -> bool:
@@ -56,7 +71,7 @@ def read_graphs(root: Path, file: Path | None = None) -> list[Graph]:
     Raises:
         CompileError: With every problem that was found.
     """
-    return [definition.graph for definition in read_project(root, file).definitions]
+    return read_project(root, file).graphs
 
 
 @contextmanager

@@ -6,15 +6,16 @@ those sets grow until nothing changes. A body passes only if all that it can ret
 
 import ast
 import inspect
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 from stepward.workflow import Transition, Workflow
 from stepward_infra.compiler.problems import Code, Place, Problem
+from stepward_infra.compiler.python.annotations import ITEM
 from stepward_infra.compiler.python.expressions import DYNAMIC, Evaluator, attribute
-from stepward_infra.compiler.python.scopes import Scope, scope_of
+from stepward_infra.compiler.python.scopes import Scope, items_of, scope_of
 from stepward_infra.compiler.python.source import Sources
 from stepward_infra.compiler.python.values import (
     EXITS,
@@ -46,8 +47,19 @@ _BY_NAME = {f"builtins.{name}" for name in ("getattr", "setattr", "delattr", "va
 _SIGNATURES = {kind: inspect.signature(getattr(Transition, method)) for method, kind in EXITS.items()}
 _ASYNC_METHODS = {name for name, method in vars(Workflow).items() if inspect.iscoroutinefunction(method)}
 #: The only outside names whose attributes matter. Following all others, `node = node.parent` would never settle.
-_NAMESPACES = ("stepward", "stepward.workflow", TRANSITION.name, "builtins", "importlib")
+_NAMESPACES = ("stepward", "stepward.workflow", TRANSITION.name, "builtins", "importlib", "asyncio")
 _INTERNALS = ("_visit", "__dict__", "__getattribute__", "__getattr__", "__setattr__")
+#: What sets a timer: the position and the name of the argument that says for how long.
+_TIMERS = {
+    External("asyncio.wait_for"): (1, "timeout"),
+    External("asyncio.wait"): (1, "timeout"),
+    External("asyncio.as_completed"): (1, "timeout"),
+    External("asyncio.timeout"): (0, "delay"),
+    External("asyncio.timeout_at"): (0, "when"),
+}
+_FOLDS = {External(f"builtins.{name}") for name in ("all", "any", "sum", "min", "max")}
+#: Paths into data are followed this far, so that `node = node.parent` settles.
+_DEEPEST_PATH = 3
 
 
 class _Is(Enum):
@@ -56,12 +68,35 @@ class _Is(Enum):
     SUPER = auto()
     #: `self.ask`, `self.generate` or `self.sleep`.
     ASYNC_METHOD = auto()
-    #: What calling one of those, or a tool, gives until it is awaited.
+    #: What calling one of those gives until it is awaited.
     AWAITABLE = auto()
+    #: A list, or the like, of nothing but awaitables.
+    AWAITABLES = auto()
+    #: What `asyncio.gather` gives. Its work is done even if it is dropped.
+    GATHERED = auto()
+
+
+@dataclass(frozen=True)
+class Data:
+    """A part of the state, of the slots or of a tool's result."""
+
+    source: Literal["state", "slots", "result"]
+    path: tuple[str, ...] = ()
+    tool: str = ""
+
+    def at(self, step: object) -> Any:
+        if len(self.path) >= _DEEPEST_PATH:
+            return UNKNOWN
+        return replace(self, path=(*self.path, step if isinstance(step, str) else ITEM))
 
 
 @dataclass(frozen=True)
 class _Tool:
+    name: str
+
+
+@dataclass(frozen=True)
+class _ToolCall:
     name: str
 
 
@@ -92,6 +127,8 @@ class Body:
     exits: dict[tuple[str, str | None], Place] = field(default_factory=dict)
     tools: dict[str, Place] = field(default_factory=dict)
     followed: list[Function] = field(default_factory=list)
+    #: The expressions that can be nothing but data, or None.
+    data: dict[ast.expr, set[Data]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -124,6 +161,9 @@ class _Reader:
             self._inspect(frame)
         self._collect(top)
         self.body.followed = list(self.frames)
+        for node, values in self.this_pass.items():
+            if (data := {each for each in values if isinstance(each, Data)}) and values - data <= {None}:
+                self.body.data[node] = data
         return self.body
 
     # What each expression can be.
@@ -199,18 +239,26 @@ class _Reader:
         if isinstance(node, ast.Call):
             return self._call(frame, node)
         if isinstance(node, ast.Await):
-            awaited = self._values(frame, node.value)
-            results = (
-                self.frames[each.function].results if isinstance(each, _Coroutine) else [UNKNOWN] for each in awaited
-            )
-            return {value for each in results for value in each}
+            return {value for each in self._values(frame, node.value) for value in self._awaited(each)}
+        if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
+            step = node.slice.value if isinstance(node.slice, ast.Constant) else None
+            return {each.at(step) if isinstance(each, Data) else UNKNOWN for each in self._values(frame, node.value)}
+        if items := items_of(node):
+            return {_Is.AWAITABLES if _is_awaitable(each) else UNKNOWN for each in self._any(frame, items)} or {UNKNOWN}
         if isinstance(node, ast.IfExp):
             return self._any(frame, (node.body, node.orelse))
         if isinstance(node, ast.BoolOp):
             return self._any(frame, node.values)
         return self._values(frame, node.value) if isinstance(node, ast.NamedExpr) else {UNKNOWN}
 
+    def _awaited(self, value: Any) -> Values:
+        if isinstance(value, _Coroutine):
+            return self.frames[value.function].results
+        return {Data("result", tool=value.name) if isinstance(value, _ToolCall) else UNKNOWN}
+
     def _member(self, frame: _Frame, base: Any, name: str) -> Values:
+        if isinstance(base, Data):
+            return {base.at(name)}
         if base is _Is.TOOLS:
             return {_Tool(name)}
         if isinstance(base, External) and base.name not in _NAMESPACES:
@@ -220,6 +268,8 @@ class _Reader:
             return {_Bound(found, base) if isinstance(found, Function) and _CLASS in found.decorators else found}
         if name == "tools":
             return {_Is.TOOLS}
+        if name in ("state", "slots"):
+            return {Data("state" if name == "state" else "slots")}
         if name in _ASYNC_METHODS:
             return {_Is.ASYNC_METHOD}
         owner = self.workflow.owner_of(name, after=frame.function.owner if base is _Is.SUPER else None)
@@ -239,7 +289,12 @@ class _Reader:
                 keywords = {each.arg: self._values(frame, each.value) for each in call.keywords if each.arg}
                 results |= self._invoke(callee, args, keywords)
             elif isinstance(callee, _Tool) or callee is _Is.ASYNC_METHOD:
-                results.add(_Is.AWAITABLE)
+                results.add(_ToolCall(callee.name) if isinstance(callee, _Tool) else _Is.AWAITABLE)
+            elif callee == External("asyncio.gather"):
+                results.add(_Is.GATHERED)
+            elif isinstance(callee, Data) and callee.path[-1:] == ("get",) and call.args:
+                key = call.args[0].value if isinstance(call.args[0], ast.Constant) else None
+                results.add(replace(callee, path=callee.path[:-1]).at(key))
             elif isinstance(callee, External) and callee.exit:
                 results |= self._exits(frame, call, callee.exit)
             else:
@@ -276,16 +331,39 @@ class _Reader:
                     shown = parent if isinstance(parent, ast.expr) else node
                     message = f"uses {module.brief(shown)}, which the checker cannot follow"
                     self._refuse(Code.DYNAMIC_CODE, module.at(node), message, fault)
-        for node in frame.scope.consumed:  # an awaitable is always true, so testing one would open a gate to all
-            values = self._values(frame, node)
-            if values and all(each is _Is.AWAITABLE or isinstance(each, _Coroutine) for each in values):
-                self._refuse(Code.NOT_AWAITED, module.at(node), f"never awaits {module.brief(node)}", "add `await`")
+        for node in dict.fromkeys(self._unawaited(frame)):
+            self._refuse(Code.NOT_AWAITED, module.at(node), f"never awaits {module.brief(node)}", "add `await`")
+        for call in frame.scope.calls:
+            if self._sets_timer(frame, call):
+                message = f"sets a timer with {module.brief(call.func)}, which cannot be replayed"
+                fix = "limit a reply with `@stage(timeout=, on_timeout=)`, and a tool with `@tool(timeout=)`"
+                self._refuse(Code.TIMER, module.at(call), message, fix)
         for stored in frame.scope.stores:
             if any(
                 isinstance(each, Class | Module) or each == TRANSITION for each in self._values(frame, stored.value)
             ):
                 fix = "a body is replayed, so keep what changes in the run's state, with `update=`"
                 self._refuse(Code.DYNAMIC_CODE, module.at(stored), f"assigns to {module.brief(stored)}", fix)
+
+    def _unawaited(self, frame: _Frame) -> Iterator[ast.expr]:
+        """An awaitable is always true, so testing one would open a gate to all."""
+        scope = frame.scope
+
+        def only(node: ast.expr, fits: Callable[[Any], bool]) -> bool:
+            return bool(values := self._values(frame, node)) and all(map(fits, values))
+
+        yield from (each for each in scope.consumed if only(each, _is_awaitable))
+        yield from (each for each in scope.tested if only(each, lambda it: _is_awaitable(it) or it is _Is.GATHERED))
+        folded = [call.args[0] for call in scope.calls if call.args and self._values(frame, call.func) & _FOLDS]
+        for node in (each for each in folded if only(each, lambda it: it in (_Is.AWAITABLES, _Is.GATHERED))):
+            yield from items_of(node) or [node]
+
+    def _sets_timer(self, frame: _Frame, call: ast.Call) -> bool:
+        for position, name in (_TIMERS[each] for each in self._values(frame, call.func) if each in _TIMERS):
+            given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == name)]
+            if given and None not in self._any(frame, given):
+                return True
+        return False
 
     def _misuse(self, frame: _Frame, value: Any, node: ast.expr, parent: ast.AST) -> str | None:
         """The fix, if this use of a name hides a transition or a tool call."""
@@ -352,6 +430,10 @@ class _Reader:
             else:
                 message = f"builds {brief(each.node)} and never returns it"
                 self._refuse(Code.DROPPED_TRANSITION, place, message, "a transition does nothing until it is returned")
+
+
+def _is_awaitable(value: Any) -> bool:
+    return value is _Is.AWAITABLE or isinstance(value, _ToolCall | _Coroutine)
 
 
 def _wrong_arguments(built: Exit) -> str | None:

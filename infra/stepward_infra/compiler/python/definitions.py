@@ -10,6 +10,7 @@ from stepward.definition.graph import Edge, Graph, Proof
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
+from stepward_infra.compiler.python.bodies import Body
 from stepward_infra.compiler.python.classes import (
     WRITE_IT_OUT,
     class_problems,
@@ -42,8 +43,14 @@ class PythonDefinition(Definition):
     parts: dict[str, Part]
     #: How many of `parts`, from the first, are links of a chain. The rest are there because an edge names them.
     links: int = 0
-    #: The functions that its stages' bodies use.
-    followed: list[Function] = field(default_factory=list)
+    bodies: dict[str, Body] = field(default_factory=dict)
+    #: What its `State` is, as far as that can be read.
+    state: Any = None
+
+    @property
+    def followed(self) -> list[Function]:
+        """The functions that its stages' bodies use."""
+        return [function for body in self.bodies.values() for function in body.followed]
 
 
 def snake_case(name: str) -> str:
@@ -158,14 +165,15 @@ def _from_class(sources: Sources, workflow: Class) -> PythonDefinition:
             fix = "set `detectors` on the Workflow class: one set covers the whole run"
             problems.append(Problem(Code.BAD_OPTION, *part.declared.at("detectors"), "a stage sets `detectors`", fix))
     graph = _graph(snake_case(workflow.node.name), place, parts, None, problems)
+    state = members.get("State", (None,))[0]
     graph = replace(
         graph,
         locations={name: members[name][1] for name in parts},
         proofs=_claims(*members.get("proofs", ((), place)), reader),
-        has_state=members.get("State", (None,))[0] is not None,
+        has_state=state is not None,
     )
     source = f"{workflow.module.name}:{workflow.node.name}"
-    return PythonDefinition(graph, place, reader.sites, problems, source, parts, followed=reader.followed)
+    return PythonDefinition(graph, place, reader.sites, problems, source, parts, bodies=reader.bodies, state=state)
 
 
 def _claims(value: Any, place: Place, reader: StageReader) -> tuple[Proof, ...]:

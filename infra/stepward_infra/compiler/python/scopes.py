@@ -25,8 +25,11 @@ class Scope:
     stores: list[ast.Attribute] = field(default_factory=list)
     calls: list[ast.Call] = field(default_factory=list)
     returns: list[ast.Return] = field(default_factory=list)
-    #: Expressions that are tested, compared or thrown away.
+    #: Expressions that are operands, or are thrown away.
     consumed: list[ast.expr] = field(default_factory=list)
+    #: Expressions whose truth is taken.
+    tested: list[ast.expr] = field(default_factory=list)
+    comparisons: list[ast.Compare] = field(default_factory=list)
     yields: bool = False
 
 
@@ -67,6 +70,7 @@ def _read(function: FunctionNode) -> Scope:
         elif not isinstance(node, ast.Constant):
             _note(scope, node, plain)
             scope.consumed += _consumed(node)
+            scope.tested += _tested(node)
             owner = parent if isinstance(node, ast.keyword) else node
             pending += [(child, owner) for child in ast.iter_child_nodes(node)]
     return scope
@@ -76,6 +80,8 @@ def _note(scope: Scope, node: ast.AST, plain: set[ast.expr]) -> None:
     match node:
         case ast.Call():
             scope.calls.append(node)
+        case ast.Compare():
+            scope.comparisons.append(node)
         case ast.Return():
             scope.returns.append(node)
         case ast.Assign() | ast.AnnAssign() | ast.NamedExpr():
@@ -99,9 +105,29 @@ def _note(scope: Scope, node: ast.AST, plain: set[ast.expr]) -> None:
             scope.opaque.add(name)
 
 
+def items_of(node: ast.expr) -> list[ast.expr]:
+    """The expressions that a display or a comprehension is made of."""
+    if isinstance(node, ast.GeneratorExp | ast.ListComp | ast.SetComp):
+        return [node.elt]
+    return node.elts if isinstance(node, ast.List | ast.Tuple | ast.Set) else []
+
+
+def _tested(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.If(test) | ast.IfExp(test) | ast.While(test) | ast.Assert(test) | ast.UnaryOp(ast.Not(), test):
+            return [test]
+        case ast.Call(ast.Name("bool"), [test]) | ast.match_case(guard=ast.expr() as test):
+            return [test]
+        case ast.Call(ast.Name("all" | "any"), [items]):
+            return items_of(items)
+        case ast.Call(ast.Name("filter"), [ast.Lambda(body=test), _]):
+            return [test]
+        case ast.BoolOp(ast.And(), tests) | ast.comprehension(ifs=tests):
+            return tests
+    return []
+
+
 def _consumed(node: ast.AST) -> list[ast.expr]:
-    if isinstance(node, ast.If | ast.IfExp | ast.While | ast.Assert):
-        return [node.test]
     if isinstance(node, ast.Expr):
         return [node.value]
     if isinstance(node, ast.BoolOp):

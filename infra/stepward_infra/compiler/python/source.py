@@ -4,6 +4,8 @@ Whatever depends on running code becomes `Unknown`. That is an error only where 
 """
 
 import ast
+import json
+import re
 import sys
 import warnings
 from importlib.util import decode_source
@@ -42,6 +44,11 @@ class Sources:
     def shown(self, path: Path) -> str:
         return (path.relative_to(self._shown_from) if path.is_relative_to(self._shown_from) else path).as_posix()
 
+    def lines(self, shown: str) -> list[str]:
+        """Of a file that has been read, by the name that it is shown under."""
+        raw = (self._shown_from / shown).read_bytes()
+        return re.split(r"\r\n?|\n", raw.decode(json.detect_encoding(raw), errors="replace"))
+
     def read(self, path: Path) -> Module:
         if path not in self._modules:
             parts = (path.with_suffix("") if path.suffix == ".py" else path).relative_to(self.root).parts
@@ -65,6 +72,8 @@ class Sources:
         names = [(alias.name, alias.asname or alias.name) for alias in node.names]
         if names == [("*", "*")]:
             names = [(each, each) for each in _exported(origin)]
+        if isinstance(origin, Module):
+            importer.assigned |= {alias: origin.assigned[each] for each, alias in names if each in origin.assigned}
         return {alias: self._member(importer, origin, each, node) for each, alias in names}
 
     def _member(self, importer: Module, origin: Module | External | None, name: str, node: ast.stmt) -> Any:
@@ -167,11 +176,11 @@ class _Block:
             case ast.Assign():
                 found = value(node.value)
                 for target in node.targets:
-                    self._assign(target, found)
+                    self._assign(target, found, node.value)
             case ast.AnnAssign():
                 self.evaluator.give_up(node.annotation)
                 if node.value:
-                    self._assign(node.target, value(node.value))
+                    self._assign(node.target, value(node.value), node.value)
             case ast.AugAssign():
                 self._augment(node)
             case ast.Import() | ast.ImportFrom():
@@ -218,9 +227,11 @@ class _Block:
         forget_contents(old)
         self._assign(node.target, Unknown(hides=True) if is_definition(old) else operate(node.op, old, operand))
 
-    def _assign(self, target: ast.expr, value: Any) -> None:
+    def _assign(self, target: ast.expr, value: Any, written: ast.expr | None = None) -> None:
         if isinstance(target, ast.Name):
             self._bind(target.id, value, target)
+            if written and not self.owner:
+                self.module.assigned[target.id] = self.module, written
         elif isinstance(target, ast.Tuple | ast.List):
             known = isinstance(value, list | tuple) and len(value) == len(target.elts) and UNKNOWN not in value
             for index, each in enumerate(target.elts):

@@ -8,7 +8,7 @@ from stepward.definition.graph import CONTINUABLE, FALLBACKS, Edge, Stage
 from stepward.values.hints import suggest
 from stepward_infra.compiler.definition import Sites
 from stepward_infra.compiler.problems import Code, Place, Problem
-from stepward_infra.compiler.python.bodies import TRANSPARENT, read_body
+from stepward_infra.compiler.python.bodies import TRANSPARENT, Body, read_body
 from stepward_infra.compiler.python.options import Unfit, defaults, read_options, text, unfit_option
 from stepward_infra.compiler.python.source import Sources
 from stepward_infra.compiler.python.values import STAGE, Class, Declared, External, Function, Unknown
@@ -51,7 +51,7 @@ class StageReader:
         self.owner = owner
         self.sites = Sites()
         self.problems: list[Problem] = []
-        self.followed: list[Function] = []
+        self.bodies: dict[str, Body] = {}
 
     def read(self, name: str, declared: Declared, *, is_branch: bool = False) -> Part:
         subject = f"{'branch' if is_branch else 'stage'} {name!r}"
@@ -126,7 +126,7 @@ class StageReader:
         assert self.owner  # a method outside a class is refused before it gets here
         body = read_body(self.sources, self.owner, name, method)
         self.problems += body.problems
-        self.followed += body.followed
+        self.bodies[name] = body
         if body.problems:
             self.sites.unread.add(name)
         self.sites.calls |= {(name, tool): place for tool, place in body.tools.items()}

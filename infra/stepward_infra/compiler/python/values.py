@@ -61,6 +61,8 @@ class Module:
     names: dict[str, Any] = field(default_factory=dict)
     #: The line that last bound each name.
     lines: dict[str, int] = field(default_factory=dict)
+    #: The expression that each plain variable was last given, and where that is written. A type's alias is one.
+    assigned: dict[str, tuple["Module", ast.expr]] = field(default_factory=dict)
     imports: list["Module"] = field(default_factory=list)
     #: Every function and method, and every class, that its top level defines.
     functions: list["Function"] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """Notices a missing `await`. A coroutine is always true, so a gate that tested one would be open to all."""
 
 import warnings
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
+from functools import cache
 from types import CoroutineType
 from typing import Any, NoReturn, TypeVar
 
@@ -36,13 +37,13 @@ class Awaits:
 class Pending(Coroutine[Any, Any, T]):
     """A coroutine that must be run or closed. Testing it, comparing it or dropping it is a mistake."""
 
-    def __init__(self, awaits: Awaits, what: str, coroutine: Coroutine[Any, Any, T]) -> None:
-        self._awaits, self._what, self._coroutine, self._key = awaits, what, coroutine, object()
+    def __init__(self, awaits: Awaits, what: str, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._awaits, self._what, self._coroutine, self._key = awaits, what, cache(make), object()
         awaits.owed[self._key] = what
 
     def _taken(self) -> Coroutine[Any, Any, T]:
         self._awaits.owed.pop(self._key, None)
-        return self._coroutine
+        return self._coroutine()
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._taken().__await__()
@@ -67,7 +68,6 @@ class Pending(Coroutine[Any, Any, T]):
     def __del__(self) -> None:
         if self._key in self._awaits.owed:
             self._awaits.missed(self._what)
-            self.close()
 
 
 def _never_awaited(coroutine: "CoroutineType[Any, Any, Any]") -> None:

@@ -71,7 +71,9 @@ class _Tools:
                 raise UnstoredResult(f"{name}: {result['data']['unstored']}")
             return freeze(result["data"])
 
-        return lambda *positional, **args: Pending(self._visit.awaits, f"self.tools.{name}", call(*positional, **args))
+        return lambda *positional, **args: Pending(
+            self._visit.awaits, f"self.tools.{name}", lambda: call(*positional, **args)
+        )
 
 
 class Visit:

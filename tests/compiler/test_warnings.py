@@ -174,14 +174,14 @@ def test_a_gate_that_passes_unless_a_check_gives_some_text(tmp_path):
     tools = """
         from typing import Literal
         @tool(effect="read")
-        def relayed(code: Detokenise[str]) -> str:
+        def relayed(code: Detokenise[str]) -> dict:
             return bank(code)
         @tool(effect="read")
-        def declared(code: Detokenise[str]) -> Literal["ok", "denied"]:
+        def declared(code: Detokenise[str]) -> dict[str, Literal["ok", "denied"]]:
             return bank(code)
         @tool(effect="read")
         def written(code: Detokenise[str]) -> str:
-            return "ok" if bank(code) else "denied"
+            return "ok" if bank(code) else "no match"
         @tool(effect="read")
         def public(code: str) -> str:
             return bank(code)
@@ -191,20 +191,22 @@ def test_a_gate_that_passes_unless_a_check_gives_some_text(tmp_path):
             proofs = ["verify:paying -> [paying]"]
             @stage(initial=True, tools=["relayed", "declared", "written", "public"])
             async def verify(self):
-                verdict = await self.tools.relayed(code="")
+                verdict = (await self.tools.relayed(code=""))["verdict"]
                 if verdict in ("denied", "locked"):  # SW104
                     return Transition.reject("no")
                 if verdict != "denied":  # SW104
                     return Transition.to("paying")
+                if self.message:
+                    return Transition.reject("no") if verdict == "locked" else Transition.to("paying")  # SW104
                 if verdict != "ok":
                     return Transition.reject("no")
                 if verdict == "ok":
                     return Transition.to("paying")
-                if await self.tools.declared(code="") == "denied":
+                if (await self.tools.declared(code="")).verdict == "denied":
                     return Transition.reject("no")
-                if await self.tools.written(code="") == "denied":
+                if await self.tools.written(code="") == "no match":
                     return Transition.reject("no")
-                if await self.tools.public(code="") == "denied":
+                if await self.tools.public(code="") == "no match":
                     return Transition.reject("no")
                 return Transition.to("paying")
             paying = Agent("Pay.")

@@ -98,6 +98,7 @@ def test_declared_fields_and_choices_are_never_rewritten(result, returns, data, 
 def test_an_echo_is_a_token_even_beside_a_choice_that_is_spelt_the_same():
     outcome, token = stored(returning(lambda code: Answer(outcome="denied", echo=code.upper())), "denied")
     assert outcome["data"] == {"outcome": "denied", "echo": token}
+    assert stored(returning(lambda code: code), "denied")[0]["data"] == token
 
 
 def test_a_key_or_a_number_that_a_detector_finds_is_still_a_token():
@@ -109,6 +110,8 @@ def test_a_key_or_a_number_that_a_detector_finds_is_still_a_token():
     ("check", "secret"),
     [
         (returning(lambda _: from_the_bank({"mismatch": True})), "mismatch"),
+        (returning(lambda _: from_the_bank("denied")), "denied"),
+        (returning(lambda _: from_the_bank("denied")), "enie"),
         (returning(lambda code: {code: True}), "swordfish"),
         (returning(lambda _: {"left": 7392}), "7392"),
         (returning(lambda code: code, Outcome, takes=Outcome), "denied"),

@@ -3,6 +3,7 @@
 A user chooses a secret. Were it replaced wherever it stands, "error" would take that key out of a check's verdict.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,12 +12,15 @@ from stepward.errors import InvalidValue
 from stepward.vault.sealer import Sealer
 from stepward.vault.vocabulary import Vocabulary
 
+#: A result that is one word, such as "denied", is a verdict wherever it came from.
+VERDICT = re.compile(r"[A-Za-z_-]+")
+
 
 def scrubbed(data: Any, sealed: Any, sealer: Sealer, vocabulary: Callable[[], Vocabulary]) -> Any:
     """`sealed`, which is `data` with tokens in it, but with all that the tool's author fixed put back.
 
     Raises:
-        InvalidValue: A secret is in a key, a number or a choice, which can be neither kept nor replaced.
+        InvalidValue: A secret is in a key, a number, a choice or a verdict, which can be neither kept nor replaced.
     """
     words = cache(vocabulary)  # most results hold no secret
 
@@ -32,9 +36,12 @@ def scrubbed(data: Any, sealed: Any, sealer: Sealer, vocabulary: Callable[[], Vo
         if masked != clear:  # a detector replaces it, whatever the user typed
             return hidden
         if not words().has_value(clear, label):
-            if isinstance(clear, str):
-                return hidden
-            raise _clash("a number")
+            if not isinstance(clear, str):
+                raise _clash("a number")
+            is_echo = len(clear) > 1 and words().was_given(clear)  # equal single characters are always one object
+            if clear is data and VERDICT.fullmatch(clear) and not is_echo:
+                raise _clash("the one word")
+            return hidden
         if words().was_given(clear):
             raise _clash("a choice")
         return clear

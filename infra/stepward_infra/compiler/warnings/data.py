@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from stepward.vault.results import VERDICT
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Problem
 from stepward_infra.compiler.project import Project
@@ -56,11 +57,13 @@ class _Data:
     def open_verdicts(self, stage: str, body: Body, function: Function) -> Iterator[Problem]:
         """A gate that passes unless a check gives some text. If the user's secret is that text, it is scrubbed."""
         module, proofs = function.module, [each for each in self.definition.graph.proofs if each.gate == stage]
-        for branch in (node for node in ast.walk(function.node) if isinstance(node, ast.If)) if proofs else ():
+        for branch in (
+            (node for node in ast.walk(function.node) if isinstance(node, ast.If | ast.IfExp)) if proofs else ()
+        ):
             test = branch.test
             if not isinstance(test, ast.Compare) or not (words := _words(test.comparators[0])):
                 continue
-            exits = [each for line in branch.body for each in _exits(module, line)]
+            exits = [each for node in _returned(branch) for each in _exits(module, node)]
             passes = any(kind == "to" and proof.next in (None, target) for kind, target in exits for proof in proofs)
             if not exits or passes != isinstance(test.ops[0], ast.NotEq | ast.NotIn):
                 continue
@@ -70,7 +73,7 @@ class _Data:
                 yield Problem(Code.OPEN_VERDICT, *module.at(test), message, fix)
 
     def can_be_scrubbed(self, data: Data, words: list[str]) -> bool:
-        if (tool := self.tools.get(data.tool)) is None:
+        if (tool := self.tools.get(data.tool)) is None or (not data.path and all(map(VERDICT.fullmatch, words))):
             return False
         returned = (each.value for each in scope_of(tool.node).returns if each.value)
         written = {node.value for each in returned for node in ast.walk(each) if isinstance(node, ast.Constant)}
@@ -100,12 +103,15 @@ def _words(node: ast.expr) -> list[str]:
     ]
 
 
-def _exits(module: Module, line: ast.stmt) -> Iterator[tuple[str, object]]:
-    """The kind and the written target of the transition that a statement returns."""
-    if isinstance(line, ast.Return) and isinstance(line.value, ast.Call):
-        callee, target = Evaluator(module).reference(line.value.func), target_of(line.value)
-        if isinstance(callee, External) and callee.exit:
-            yield (
-                callee.exit,
-                target.value if isinstance(target, ast.Constant) else target and Evaluator(module).reference(target),
-            )
+def _returned(branch: ast.If | ast.IfExp) -> list[ast.expr | None]:
+    if isinstance(branch, ast.IfExp):
+        return [branch.body]
+    return [line.value for line in branch.body if isinstance(line, ast.Return)]
+
+
+def _exits(module: Module, node: ast.expr | None) -> Iterator[tuple[str, object]]:
+    """The kind and the written target of a transition."""
+    meaning = Evaluator(module).reference
+    if isinstance(node, ast.Call) and isinstance(callee := meaning(node.func), External) and callee.exit:
+        target = target_of(node)
+        yield callee.exit, target.value if isinstance(target, ast.Constant) else target and meaning(target)

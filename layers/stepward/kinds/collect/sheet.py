@@ -153,9 +153,9 @@ class Sheet:
             value = getattr(holder, _own(slot))
             if name not in before or value != before[name]:
                 secret = slot.vaulted and value is not None
-                self.values[name] = (
-                    self._token(self.values.get(name), value) if secret else self.sealer.seal(plain(value))
-                )
+                # A declared choice is the author's word, whatever secret is spelt like it.
+                seal = self.sealer.mask if slot.kind == "choice" else self.sealer.seal
+                self.values[name] = self._token(self.values.get(name), value) if secret else seal(plain(value))
 
     def _reason(self, error: ValidationError | InvalidValue) -> str:
         reasons = [each["msg"] for each in error.errors()[:3]] if isinstance(error, ValidationError) else [str(error)]

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from stepward.storage.vault import Vault
 from stepward.vault.detectors import TOKEN
 from stepward_infra.local.recording import record
 from support.projects import call, refused, script, statuses, turn
@@ -279,7 +280,7 @@ def test_reveal_needs_its_right_and_is_in_the_ledger(shared, leaked):
 def test_erasure_covers_forks_leaves_no_key_and_keeps_the_ledger(shared, tmp_path):
     run = shared.run(script(call("charge", card=CARD), call("refund", card=CARD), "Done.", message=VISA))
     token, operator, seq = run.messages[0]["content"], shared.client(), run.seq
-    wrapped = shared.lambdas.functions[shared.deployment.arn("api")].warm[0].vault.wrapped_key(run.run_id)
+    wrapped = Vault(shared.aws).wrapped_key(run.run_id)
     with refused(409, "family_open"):
         operator.erase(run.run_id)
     run.deny()

@@ -49,12 +49,17 @@ class Deployment:
 
 @dataclass(frozen=True)
 class Leftover:
-    """Something that the stack no longer holds: a "version", "function", "state machine" or "role"."""
+    """Something that this deploy does not use: a "version", "function", "state machine", "role" or "role policy".
+
+    A "role policy" is the right to append, on a role that the stack must go on holding. Its ARN is the role's.
+    """
 
     kind: str
     arn: str
     #: The open runs that need it.
     runs: tuple[str, ...]
+    #: The inline policies by which its role may append to any journal.
+    appends: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -119,8 +124,8 @@ def survey(session: Any, deployment: Deployment) -> Survey:
     if starting and not unsettled:
         unsettled = f"run {starting[0]} is starting, and has not yet recorded its versions"
 
-    def leftover(kind: str, arn: str, *needed: str) -> Leftover:
-        return Leftover(kind, arn, tuple(sorted({run for each in needed for run in needs.get(each, ())})))
+    def leftover(kind: str, arn: str, *needed: str, appends: tuple[str, ...] = ()) -> Leftover:
+        return Leftover(kind, arn, tuple(sorted({run for each in needed for run in needs.get(each, ())})), appends)
 
     leftovers = [leftover("state machine", arn, arn) for arn in machines if arn not in current]
     users: dict[str, list[str]] = {}
@@ -132,8 +137,15 @@ def survey(session: Any, deployment: Deployment) -> Survey:
             leftovers.append(leftover("function", function, *versions))
         for arn, role in versions.items():
             users.setdefault(role, []).append(arn)
-    old_roles = (role["Arn"] for role in roles if role["RoleName"] not in current and role["Path"] == path)
-    leftovers += [leftover("role", arn, *users.get(arn, ())) for arn in old_roles]
+    for role in (role for role in roles if role["Path"] == path):
+        name, its_users = role["RoleName"], users.get(role["Arn"], [])
+        if name in current and any(arn in current or arn.endswith(":$LATEST") for arn in its_users):
+            continue
+        appends = _appending_policies(session, name, deployment.settings.journal_table)
+        if name not in current or appends:
+            leftovers.append(
+                leftover("role policy" if name in current else "role", role["Arn"], *its_users, appends=appends)
+            )
     return Survey(leftovers, unsettled)
 
 
@@ -143,6 +155,11 @@ def delete(session: Any, leftover: Leftover) -> None:
         client = session.client("stepfunctions")
         with suppress(client.exceptions.StateMachineDoesNotExist):
             client.delete_state_machine(stateMachineArn=leftover.arn)
+    elif leftover.kind == "role policy":
+        client, name = session.client("iam"), leftover.arn.rpartition("/")[2]
+        for policy in leftover.appends:
+            with suppress(client.exceptions.NoSuchEntityException):
+                client.delete_role_policy(RoleName=name, PolicyName=policy)
     elif leftover.kind == "role":
         client, name = session.client("iam"), leftover.arn.rpartition("/")[2]
         with suppress(client.exceptions.NoSuchEntityException):
@@ -176,6 +193,25 @@ def _functions(session: Any, path: str) -> dict[str, dict[str, str]]:
         versions = _pages(client, "list_versions_by_function", "Versions", FunctionName=function["FunctionName"])
         found[arn] = {f"{arn}:{each['Version']}": each["Role"] for each in versions}
     return found
+
+
+def _appending_policies(session: Any, role: str, journal: str) -> tuple[str, ...]:
+    client = session.client("iam")
+
+    def appends(policy: str) -> bool:
+        statements = client.get_role_policy(RoleName=role, PolicyName=policy)["PolicyDocument"]["Statement"]
+        return any(
+            "dynamodb:PutItem" in _listed(each.get("Action"))
+            and any(arn.endswith(f":table/{journal}") for arn in _listed(each.get("Resource", [])))
+            for each in _listed(statements)
+        )
+
+    return tuple(filter(appends, _pages(client, "list_role_policies", "PolicyNames", RoleName=role)))
+
+
+def _listed(value: Any) -> list[Any]:
+    """IAM takes one value in place of a list."""
+    return value if isinstance(value, list) else [value]
 
 
 def _stack_resources(session: Any, deployment: Deployment) -> tuple[set[str], str | None]:

@@ -5,6 +5,8 @@ STATE_BYTES = 256 * 1024
 REQUEST_BYTES = 1024 * 1024
 ARGUMENT_BYTES = 256 * 1024
 RESULT_BYTES = 8 * 1024 * 1024
+#: All that a model or a stage's code proposes in one step.
+PROPOSAL_BYTES = 32 * 1024 * 1024
 #: How much of a tool's result the model is shown.
 EXCERPT_CHARS = 32_000
 SLOT_CHARS = 10_000

@@ -76,8 +76,8 @@ def test_an_answer_that_cannot_be_used_is_not_kept(ask):
 
 def test_nothing_is_kept_of_a_request_with_personal_data(ask, shared):
     def entries():
-        items = shared.aws.client("dynamodb").scan(TableName=shared.aws.settings.index_table)["Items"]
-        return sum(item["pk"]["S"].startswith("cache#") for item in items)
+        items = shared.aws.client("dynamodb").scan(TableName=shared.aws.settings.grants_table)["Items"]
+        return sum(item["pk"]["S"].startswith("@model#cache#") for item in items)
 
     before = entries()
     ask("Noted.", message="4111 1111 1111 1111")

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from cdk.stacks import MODEL, Synthesised, new_stack, project
+from cdk.stacks import ARN, MODEL, Synthesised, new_stack, project
 
 
 @pytest.fixture(scope="session")
@@ -94,6 +94,8 @@ def both(root, tmp_path_factory):
         },
     )
     full.function("model").add_to_role_policy(iam.PolicyStatement(actions=["sagemaker:Invoke*"], resources=["*"]))
+    notes = iam.PolicyStatement(actions=["sqs:SendMessage"], resources=[ARN.format("sqs", "notes")])
+    full.function("stage").add_to_role_policy(notes)
     synthesised = Synthesised(stack)
     synthesised.kit, synthesised.full = kit, full
     return synthesised

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from cdk.stacks import ARN, MODEL, Synthesised, listed, new_stack, project
-from cdk.traffic import every_kind_of_run
+from cdk.traffic import Request, every_kind_of_run
 from stepward import DefinitionError, limits, trace
 from stepward.api.callers import RIGHTS, identify
 from stepward.settings import Settings
@@ -23,11 +23,25 @@ KIT = ["api", "model", "stage", "policy", "wait", "hooks", "sweeper"]
 EVERY = [*KIT, "tool:look", "tool:pay"]
 JOURNAL, GRANTS, VAULT, KEY, BODIES = (f"<AgentsStorage{n}>" for n in ("Journal", "Grants", "Vault", "Key", "Bodies"))
 KEPT = "RetainExceptOnCreate"
+WRITES = {
+    "dynamodb": [
+        *("dynamodb:PutItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem", "dynamodb:BatchWriteItem"),
+        *("dynamodb:PartiQLInsert", "dynamodb:PartiQLUpdate", "dynamodb:PartiQLDelete"),
+    ],
+    "s3": ["s3:PutObject", "s3:DeleteObject", "s3:DeleteObjectVersion"],
+}
 
 
 @pytest.fixture(scope="module")
 def traffic(root):
     return every_kind_of_run(root)
+
+
+def kind_of(resource, context):
+    """Such as "Index callback": a table or a bucket, and how the key begins."""
+    store, _, key = resource.removeprefix("<{kit}Storage").partition(">")
+    start = re.match(r"/(proposals/\w+|\w+)", key)[1] if key else dict(context)["dynamodb:LeadingKeys"].split("#")[0]
+    return f"{store} {start}"
 
 
 def lint(synthesised):
@@ -58,7 +72,7 @@ def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
 @pytest.mark.parametrize(
     ("action", "resource", "context", "roles"),
     [
-        ("dynamodb:PutItem", JOURNAL, {}, "api model stage policy sweeper"),
+        ("dynamodb:PutItem", JOURNAL, {}, "api policy sweeper"),
         ("dynamodb:Query", JOURNAL, {}, " ".join(KIT)),
         *((f"dynamodb:{each}", JOURNAL, {}, "") for each in ("UpdateItem", "DeleteItem", "BatchWriteItem", "Scan")),
         ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "pay#r1"}, "policy"),
@@ -66,7 +80,11 @@ def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
         ("dynamodb:UpdateItem", GRANTS, {"dynamodb:LeadingKeys": "pay_more#r1"}, "api policy sweeper"),
         ("dynamodb:GetItem", VAULT, {"dynamodb:LeadingKeys": "key#r1"}, "api stage policy"),
         ("dynamodb:PutItem", VAULT, {"dynamodb:LeadingKeys": "key#r1"}, "api"),
-        ("dynamodb:Query", VAULT, {"dynamodb:LeadingKeys": "values#r1"}, "api stage policy"),
+        ("dynamodb:Query", VAULT, {"dynamodb:LeadingKeys": "values#r1"}, "api stage policy sweeper"),
+        ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "@model#r1"}, "model policy"),
+        ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "@stage#r1"}, "stage policy"),
+        ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "model#r1"}, "policy"),
+        ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "stage#r1"}, "policy"),
         ("dynamodb:GetItem", "<AgentsStorageIndex>", {"dynamodb:LeadingKeys": "wait#r1"}, "api sweeper"),
         ("dynamodb:PutItem", "<AgentsStorageIndex>", {"dynamodb:LeadingKeys": "callback#x"}, "hooks"),
         ("kms:Decrypt", KEY, {"kms:EncryptionContext:stepward": "r1"}, "api stage tool:look tool:pay"),
@@ -82,6 +100,49 @@ def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
 )
 def test_only_these_roles_may(both, action, resource, context, roles):
     assert {name for name in EVERY if both.allows(name, action, resource, context)} == set(roles.split())
+
+
+@pytest.mark.parametrize("worker", ["model", "stage"])
+def test_a_workers_role_can_write_no_item_that_decides_anything(both, traffic, worker):
+    """The items are all that any other Lambda wrote in the runs, so a new kind of item is held to this too."""
+    written = {(each.resource, each.context) for each in traffic.writes if each.function != worker}
+    other = {"model": "stage", "stage": "model"}[worker]
+    assert {kind_of(*each) for each in written} >= {
+        *("Journal id", "Bodies runs", "Bodies manifests", "Archive ledgers"),  # votes, decisions and snapshots
+        *("Grants pay", "Grants refund", "Bodies tools"),  # permissions, and results
+        *(f"Grants @{other}", f"Bodies proposals/{other}"),
+        *("Index run", "Index wait", "Index callback", "Index family", "Vault key", "Vault values"),
+    }
+    allowed = {
+        (action, kind_of(resource, context))
+        for resource, context in written
+        for action in WRITES["s3" if "/" in resource else "dynamodb"]
+        if both.allows(*Request(worker, action, resource, context).under("Full", both.full.name), kit="Full")
+    }
+    # Retention deletes the worker's own proposals, so those are among the items.
+    assert allowed == {("dynamodb:PutItem", f"Grants @{worker}"), ("s3:PutObject", f"Bodies proposals/{worker}")}
+
+
+@pytest.mark.parametrize("worker", ["model", "stage"])
+def test_a_workers_role_has_no_way_round_by_another_action(both, worker):
+    """Any item of the index table could list itself as a run, and a function could be asked to write."""
+    statements = both.statements(both.function(worker)["Role"])
+    assert {action for each in statements for action in listed(each["Action"])} == {
+        *("dynamodb:Query", "dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:PutItem"),
+        *("s3:GetObject", "s3:PutObject", "logs:CreateLogStream", "logs:PutLogEvents"),
+        *("xray:PutTraceSegments", "xray:PutTelemetryRecords"),
+        {"model": "bedrock:InvokeModel", "stage": "kms:Decrypt"}[worker],
+    }
+    assert "Index" not in json.dumps(statements)
+    assert "ManagedPolicyArns" not in both.resources[both.function(worker)["Role"].strip("<>")]["Properties"]
+
+
+def test_the_first_releases_stage_role_keeps_its_ids_and_rights_and_serves_no_new_version(both):
+    """CloudFormation would delete it, and its policy, if either id left the template."""
+    assert {"AgentsStageRole72D06D53", "AgentsStageRoleDefaultPolicy11B1940A"} <= both.raw["Resources"].keys()
+    assert both.allows("<AgentsStageRole>", "dynamodb:PutItem", JOURNAL)
+    assert "<AgentsStageRole>" not in [each["Role"] for each in both.properties("Lambda::Function")]
+    assert both.allows("<FullStageRole>", "sqs:SendMessage", ARN.format("sqs", "notes"))  # as the app has granted
 
 
 def test_retention_lets_only_the_sweeper_delete_and_expires_the_archive(both):
@@ -132,7 +193,8 @@ def test_the_deployed_asl_is_the_committed_file_and_calls_retained_versions(both
 
 
 def test_what_a_paused_run_needs_outlives_its_removal_from_the_stack(both):
-    prefixes = ("AgentsTool", "FullTool", "AgentsStorage", "AgentsModelRole", "AgentsMachinesWorkflow", "FullSandbox")
+    prefixes = ("AgentsTool", "FullTool", "AgentsStorage", "AgentsMachinesWorkflow", "FullSandbox")
+    prefixes += ("AgentsModelRole", "AgentsStageRole")
     needed = {name: each.get("DeletionPolicy") for name, each in both.resources.items() if name.startswith(prefixes)}
     assert len(needed) > 50
     assert set(needed.values()) == {KEPT}

@@ -1,6 +1,7 @@
 """Local runs of every kind, and the AWS requests and metrics that the real handlers made in them."""
 
 import json
+import re
 from dataclasses import dataclass
 from unittest.mock import patch
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -40,6 +41,10 @@ class Traffic:
     requests: list[Request]
     #: (namespace, name, the names of the dimensions)
     metrics: set
+
+    @property
+    def writes(self):
+        return [each for each in self.requests if re.match("(dynamodb|s3):(Put|Update|Delete)", each.action)]
 
 
 def every_kind_of_run(root):
@@ -122,6 +127,8 @@ def _describe(function, service, operation, request):
         return _describe_states(function, operation, body)
     table = (body.get("TableName") or next(iter(body["RequestItems"]))).removeprefix(PREFIX)
     resource = f"<{{kit}}Storage{table.title()}>" + (f"/index/{body['IndexName']}" if "IndexName" in body else "")
+    if "RequestItems" in body:
+        body |= {"Key": body["RequestItems"][PREFIX + table]["Keys"][0]}
     key = (body.get("Key") or body.get("Item") or {}).get("pk") or body.get("ExpressionAttributeValues", {}).get(":pk")
     leading = key["S"].partition("#")[0] + "#id" if key else "id"
     return Request(function, f"dynamodb:{operation}", resource, (("dynamodb:LeadingKeys", leading),))

@@ -138,14 +138,21 @@ class Retired(Workflow):
 """
 
 
-def first(root, model_url):
+def support(root, source, model_url):
+    """Copies the support example from a checkout. Returns the files that make an app of it."""
     for folder in ("functions", "state_machines"):
-        shutil.copytree(REPO / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(source / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
     model = f'from stepward.models import BedrockModel\nmodel = BedrockModel("us.acme.one", endpoint_url="{model_url}")'
-    files = {"cdk.json": '{"app": "python infra/app.py"}', "infra/app.py": APP, "functions/model.py": model}
+    return {"cdk.json": '{"app": "python infra/app.py"}', "infra/app.py": APP, "functions/model.py": model}
+
+
+def first(root, model_url):
+    files = support(root, REPO, model_url)
+    files["cdk.json"] = (REPO / "infra/stepward_infra/templates/_shared/cdk.json").read_text()
     files |= {"functions/tools/stamps.py": STAMPS, "functions/tools/probes.py": PROBES}
     files |= {"state_machines/audit.py": AUDIT, "state_machines/review.py": REVIEW}
-    _write(root, files | {"state_machines/retired.py": RETIRED})
+    write(root, files | {"state_machines/retired.py": RETIRED})
+    compile_project(root).write()
 
 
 def second(root):
@@ -160,11 +167,11 @@ def second(root):
     ):
         assert old in (root / path).read_text()
         files[path] = (root / path).read_text().replace(old, new)
-    _write(root, files)
+    write(root, files)
+    compile_project(root).write()
 
 
-def _write(root, files):
+def write(root, files):
     for path, text in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(dedent(text))
-    compile_project(root).write()

@@ -108,7 +108,7 @@ def test_query_one_partition(cloud_where, patched, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "point"), [("no_backoff", Point("model")), ("no_client_backoff", Point("model", "PutItem journal"))]
+    ("name", "point"), [("no_backoff", Point("model")), ("no_client_backoff", Point("model", "PutItem grants"))]
 )
 def test_no_sleeping(cloud_where, patched, monkeypatch, name, point):
     sleepers, sleep = [], time.sleep

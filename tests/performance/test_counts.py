@@ -10,10 +10,10 @@ PROJECT = {"flow": 'agent = Agent(instructions="Help.", tools=["look", "pay", "r
 KINDS = ("transitions", "lambda_invocations", "dynamodb_requests", "write_units")
 #: The most that each may take, in the order of `KINDS`.
 RUNS = {
-    "an answer": (script("Done."), (12, 6, 18, 18)),
-    "one call": (script(call("pay", amount="1"), "Done."), (16, 9, 27, 23)),
-    "eight calls at once": (script(turn(*(call("look", key=str(n)) for n in range(8))), "Done."), (40, 16, 55, 46)),
-    "an approved call": (script(call("refund", amount="1"), "Done.", approvals=["approve"]), (21, 13, 39, 38)),
+    "an answer": (script("Done."), (12, 6, 21, 19)),
+    "one call": (script(call("pay", amount="1"), "Done."), (16, 9, 32, 25)),
+    "eight calls at once": (script(turn(*(call("look", key=str(n)) for n in range(8))), "Done."), (40, 16, 53, 48)),
+    "an approved call": (script(call("refund", amount="1"), "Done.", approvals=["approve"]), (21, 13, 44, 40)),
 }
 
 

@@ -1,13 +1,13 @@
 """The `Stepward` construct."""
 
-import hashlib
 import json
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from aws_cdk import Annotations, CfnOutput, Duration, Names, Stack, Tags
 from aws_cdk import aws_apigatewayv2 as apigateway
@@ -25,7 +25,7 @@ from stepward.values.hints import suggest
 from stepward_infra.cdk.bundles import KIT_FUNCTIONS
 from stepward_infra.cdk.callers import Caller
 from stepward_infra.cdk.gateway import Gateway
-from stepward_infra.cdk.lambdas import VERSION_FLAGS, Lambdas, environment, retain
+from stepward_infra.cdk.lambdas import KEEP_APPENDING_ROLE, VERSION_FLAGS, Lambdas, environment
 from stepward_infra.cdk.machines import create_machines, invoking
 from stepward_infra.cdk.models import model_rights, model_warnings, require_models
 from stepward_infra.cdk.monitoring import Monitoring
@@ -208,13 +208,14 @@ class Stepward(Construct):
     def _add_workers(self, callbacks: bool, topic: sns.ITopic | None) -> None:
         """The functions that state machines call. Each is there even if no workflow uses it now: an older run may."""
         functions, make, models = self._functions, self._lambdas.kit, self._compiled.models.values()
-        # Other models get another role. The old one stays with the old versions, whose runs still call the old models.
-        role_id = f"Role{_short_hash(json.dumps(model_rights(models, Place('', '', ''))))}"
-        functions["model"] = make("model", self._settings(), model_rights(models, self._rights.place), role_id)
-        retain(cast(iam.Role, functions["model"].role))
+        proposing = self._settings("journal_table", "grants_table", "bucket")
+        functions["model"] = self._lambdas.worker("model", proposing, partial(model_rights, models))
         for warning in model_warnings(self._compiled.models):
             Annotations.of(self).add_warning_v2("stepward:modelAccess", warning)
-        functions |= {name: make(name, self._settings()) for name in ("stage", "policy")}
+        functions["stage"] = self._lambdas.worker("stage", proposing | self._settings("vault_table"))
+        if self.node.try_get_context(KEEP_APPENDING_ROLE) not in (False, "false"):
+            self._lambdas.keep_appending_role(functions["stage"])
+        functions["policy"] = make("policy", self._settings())
         reading = self._settings("journal_table", "index_table", "bucket")
         functions["wait"] = make("wait", reading)
         notices = {"api_url": self.url, "callbacks": callbacks, "topic_arn": topic.topic_arn if topic else None}
@@ -253,7 +254,3 @@ def _compile(root: Path) -> Compiled:
 def _require_known(kind: str, name: str, known: Collection[str]) -> None:
     fix = suggest(str(name), known, f"choose from {', '.join(known)}" if known else "the project has none")
     require(name in known, f"there is no {kind} {name!r}; {fix}")
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]

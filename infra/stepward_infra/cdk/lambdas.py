@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,11 +13,13 @@ from aws_cdk import aws_logs as logs
 from constructs import Construct
 
 from stepward import limits
+from stepward.engine.kind import Worker
+from stepward.ledger import sha256
 from stepward_infra.cdk.archives import digest, write_zip
 from stepward_infra.cdk.bundles import Bundler
 from stepward_infra.cdk.layer import UNZIPPED_BYTES, build_layer
 from stepward_infra.cdk.options import ToolProps, require
-from stepward_infra.cdk.rights import NETWORKING, Rights, Statement, allow
+from stepward_infra.cdk.rights import NETWORKING, Place, Rights, Statement, allow
 from stepward_infra.cdk.roles import acknowledge, permit, service_role
 from stepward_infra.cdk.storage import RETAINED
 from stepward_infra.compiler.build import Compiled
@@ -27,6 +29,8 @@ TRACING = allow("xray:PutTraceSegments xray:PutTelemetryRecords", "*")
 #: Always on within the construct. They decide a version's logical id, and Lambda refuses to publish an unchanged
 #: function again, so an app that switched one would fail its next deploy.
 VERSION_FLAGS = ("@aws-cdk/aws-lambda:recognizeLayerVersion", "@aws-cdk/aws-lambda:recognizeVersionProps")
+#: An app sets this context key to false if no run is open on the first release.
+KEEP_APPENDING_ROLE = "stepward:keepAppendingStageRole"
 
 
 def environment(**settings: Any) -> dict[str, str]:
@@ -84,6 +88,29 @@ class Lambdas:
             environment=environment(**settings),
             tracing=lambda_.Tracing.ACTIVE,
         )
+
+    def worker(
+        self, name: Worker, settings: Mapping[str, Any], extra: Callable[[Place], list[Statement]] = lambda place: []
+    ) -> lambda_.Function:
+        """Other rights, as for other models, make another role. The old one stays with the old versions."""
+        anywhere = Rights.anywhere()
+        rights = sha256(json.dumps([*anywhere.of(name), *extra(anywhere.place)]))
+        function = self.kit(name, settings, extra(self._rights.place), f"Role{rights[:8]}")
+        retain(cast(iam.Role, function.role))
+        return function
+
+    def keep_appending_role(self, stage: lambda_.Function) -> None:
+        """The role of the first release's stage Lambda, for the runs that are still open on it. No new version has it.
+
+        That release did not retain it, and CloudFormation goes by the template that a resource was last in. So it
+        must stay in this one, under the same ids. `stepward versions --prune` takes its own policy away.
+        """
+        statements = [*self._rights.of_appending_stage(), TRACING]
+        role = self._role(cast(Construct, stage.node.scope), "Role", self.logs, statements)
+        granted = cast(iam.Policy, cast(iam.Role, stage.role).node.find_child("DefaultPolicy"))
+        granted.attach_to_role(role)  # old bodies still need what the app grants,
+        role.node.find_child("DefaultPolicy").node.add_dependency(granted)  # and with no gap
+        retain(role)
 
     def tool(self, name: str, settings: Mapping[str, Any], props: ToolProps) -> lambda_.Function:
         """All of it is retained, for the runs that are still open when a deploy removes the tool."""

@@ -5,8 +5,10 @@ IAM can test only an item's partition key, so every key starts with a prefix tha
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, get_args
 
+from stepward.engine.kind import Worker
+from stepward.storage.proposals import owner
 from stepward_infra.deployments import DEPLOYMENT_TAG, TOOL_TAG
 
 Statement = dict[str, Any]
@@ -37,6 +39,11 @@ class Rights:
     key: str
     retention: bool
 
+    @classmethod
+    def anywhere(cls) -> Self:
+        """With no deployment's names in them, for comparing one release's statements with another's."""
+        return cls("", Place("", "", ""), "journal", "grants", "index", "vault", "bucket", "archive", "key", False)
+
     def of(self, function: str) -> list[Statement]:
         """For one of the kit's functions or "tool:<name>". Rights to invoke and to start are given apart."""
         if function.startswith("tool:"):
@@ -52,15 +59,19 @@ class Rights:
         ]
 
     def _model(self) -> list[Statement]:
-        return [*self._stepping(), _items(self.index, "GetItem PutItem", "cache")]
+        return [*self._proposing("model"), _items(self.grants, "GetItem", owner("model"))]
 
     def _stage(self) -> list[Statement]:
-        return [*self._stepping(), *self._reading_vault(), self._kms("Decrypt")]
+        return [*self._proposing("stage"), *self._reading_vault(), self._kms("Decrypt")]
+
+    def of_appending_stage(self) -> list[Statement]:
+        """What the stage Lambda of the first release needs. A change here puts it back on a role that was pruned."""
+        return [*self._appending(), *self._reading_vault(), self._kms("Decrypt")]
 
     def _policy(self) -> list[Statement]:
         return [
             *self._stepping(),
-            *self._reading_vault(),
+            _items(self.vault, "GetItem", "key"),
             _items(self.grants, "PutItem UpdateItem"),
             self._objects("PutObject", "tools", "manifests"),
         ]
@@ -79,7 +90,7 @@ class Rights:
     def _api(self) -> list[Statement]:
         return [
             *self._stepping(),
-            *self._reading_vault(),
+            _items(self.vault, "GetItem", "key"),
             *self._erasing(),
             _items(self.vault, "PutItem", "key"),
             self._kms("Decrypt GenerateDataKey"),
@@ -115,7 +126,26 @@ class Rights:
     def _reading_journal(self) -> list[Statement]:
         return [_items(self.journal, "Query GetItem BatchGetItem"), self._objects("GetObject", "runs")]
 
+    def _proposing(self, worker: Worker) -> list[Statement]:
+        """To read a run with its tools' results, and leave a proposal. These are a worker's only writes."""
+        return [
+            *self._reading_journal(),
+            _items(self.grants, "BatchGetItem"),
+            self._objects("GetObject", "tools", "manifests"),
+            _items(self.grants, "PutItem", owner(worker)),
+            self._objects("PutObject", f"proposals/{worker}"),
+        ]
+
     def _stepping(self) -> list[Statement]:
+        """To append records, among them those of the workers' proposals."""
+        return [
+            *self._appending(),
+            _items(self.grants, "BatchGetItem"),
+            _items(self.vault, "Query", "values"),
+            self._objects("GetObject", "proposals"),
+        ]
+
+    def _appending(self) -> list[Statement]:
         """To append a record that takes in the tools' results."""
         return [
             *self._reading_journal(),
@@ -134,16 +164,16 @@ class Rights:
         return [_items(self.vault, "DeleteItem", "key", "values"), _items(self.index, "GetItem PutItem", "family")]
 
     def _purging(self) -> list[Statement]:
-        listed = {"StringLike": {"s3:prefix": ["runs/*", "tools/*"]}}
+        listed = {"StringLike": {"s3:prefix": ["runs/*", "tools/*", "proposals/*"]}}
         return [
             *self._erasing(),
-            _items(self.vault, "Query", "values"),
             _items(self.journal, "DeleteItem"),
             _items(self.grants, "DeleteItem"),
+            _items(self.grants, "Query", *map(owner, get_args(Worker))),
             _items(self.index, "GetItem", "run"),
             _items(self.index, "DeleteItem", "family"),
             self._lists("listed"),
-            self._objects("DeleteObject", "runs", "tools"),
+            self._objects("DeleteObject", "runs", "tools", "proposals"),
             allow("s3:ListBucket", self.bucket, condition=listed),
         ]
 

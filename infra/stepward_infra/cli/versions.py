@@ -46,9 +46,12 @@ def versions(
         return
     for each in found.leftovers:
         state = "deleted" if each in deleted else _needed_by(each.runs) if each.runs else "unused"
-        print(f"{each.kind:13}  {each.arn.split(':', 6)[-1].rpartition('/')[2]}  {state}")
+        reach = "; can append to any journal" if each.appends and each not in deleted else ""
+        print(f"{each.kind:13}  {each.arn.split(':', 6)[-1].rpartition('/')[2]}  {state}{reach}")
     unused = sum(not each.runs for each in found.leftovers)
     print(f"{deployment.name}: {len(found.leftovers) - unused} needed, {unused} {'deleted' if prune else 'unused'}.")
+    if any(each.kind.startswith("role") and each not in deleted for each in found.leftovers):
+        print("Old roles keep their reach until they are pruned.")
     if unused and not prune:
         print("Add --prune to delete the unused ones.")
 

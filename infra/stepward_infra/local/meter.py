@@ -64,9 +64,9 @@ def dynamodb(
     response = send()
     answer = json.loads(response_body(response) or "{}")
     if operation == "BatchGetItem":
-        usage["read_units"] += sum(
-            _units(item_size(item), 4096) for items in answer.get("Responses", {}).values() for item in items
-        )
+        found = [item for items in answer.get("Responses", {}).values() for item in items]
+        absent = sum(len(each["Keys"]) for each in body["RequestItems"].values()) - len(found)  # a unit each
+        usage["read_units"] += absent + sum(_units(item_size(item), 4096) for item in found)
     else:
         usage["read_units"] += _units(sum(map(item_size, answer.get("Items", [answer.get("Item", {})]))), 4096)
     return response

@@ -28,9 +28,14 @@ def exhausted(step: Step) -> tuple[str, str] | None:
     return None
 
 
+def is_due(step: Step, worker: Worker) -> bool:
+    """Whether a proposal has its place. A pause or a cancellation that has come since does not unsay one."""
+    return worker_for(step) == worker and not exhausted(step)
+
+
 def may_propose(step: Step, worker: Worker) -> bool:
     run = step.run
-    return worker_for(step) == worker and not (run.closing or run.paused_by or run.goto or exhausted(step))
+    return is_due(step, worker) and not (run.closing or run.paused_by or run.goto)
 
 
 def fail(draft: Draft, code: str, message: str) -> None:

@@ -1,1 +1,1 @@
-"""The Lambdas. Each module's `handler` is an entry point: it loads the run, asks the engine, and appends."""
+"""The Lambdas. Each module's `handler` is an entry point: it loads the run, asks the engine, and stores the answer."""

@@ -1,6 +1,7 @@
-"""The policy Lambda: judges each proposal, records the route, and opens the grants."""
+"""The policy Lambda: records each proposal, judges it, records the route, and opens the grants."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from stepward.engine import advance
@@ -17,6 +18,7 @@ from stepward.storage.aws import Aws
 from stepward.storage.cache import Recent
 from stepward.storage.cursor import Cursor
 from stepward.storage.grants import Ticket
+from stepward.storage.journal import Entry
 from stepward.storage.runs import Runs
 
 
@@ -34,9 +36,17 @@ class PolicyHandler(Handler):
         if event["op"] == "crashed":
             return self._crashed(cursor)
         run = self._runs.journal.transact(
-            cursor["run_id"], lambda draft: self._decide(draft, event, cursor), kind="policy", branch=cursor["branch"]
+            cursor["run_id"],
+            lambda draft: self._decide(draft, event, cursor),
+            kind="policy",
+            branch=cursor["branch"],
+            first=lambda run: self._proposed(run, cursor),
         )
         return self._answer(run, cursor)
+
+    def _proposed(self, run: Run, cursor: Cursor) -> Iterable[Entry[None]]:
+        lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
+        return self._runs.collect(run, [lane] if lane else [], returned=not cursor.keys() & {"error", "caught"})
 
     def _decide(self, draft: Draft, event: Json, cursor: Cursor) -> Run:
         run = draft.run

@@ -28,7 +28,8 @@ class StageHandler(Handler):
 
     def handle(self, event: Json) -> Json | None:
         if "cursor" in event:
-            self._runs.propose(event["cursor"], "stage", self._work)
+            fresh: dict[str, str] = {}
+            self._runs.propose(event["cursor"], "stage", lambda step: self._work(step, fresh), fresh)
             return None
         manifest = self._runs.manifests.get(event["manifest"])
         try:  # for the API, which answers an invalid context or edit before storing it
@@ -42,11 +43,11 @@ class StageHandler(Handler):
         definition = getattr(self._modules[module], name)
         return definition if isinstance(definition, type) else self._modules[module]
 
-    def _work(self, step: Step) -> WorkerFact:
-        """All that the user's code produces is tokenised, its exceptions too."""
+    def _work(self, step: Step, fresh: dict[str, str]) -> WorkerFact:
+        """All that the user's code produces is tokenised, its exceptions too. The new ciphertexts go in `fresh`."""
         sealer = self._runs.vault.sealer(step.run.root, step.manifest.detectors)
         fact: WorkerFact = _sealed(propose(step, self._workflow(step.manifest), sealer, self.service), sealer)
-        self._runs.vault.deposit(step.run.root, sealer.fresh)
+        fresh.update(sealer.fresh)
         return fact
 
 

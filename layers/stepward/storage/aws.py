@@ -50,7 +50,7 @@ def decode(item: Json) -> Json:
 def _value(attribute: Json) -> Any:
     ((kind, value),) = attribute.items()
     if kind == "N":
-        return float(value) if "." in value else int(value)
+        return int(value) if value.lstrip("-").isdigit() else float(value)
     return None if kind == "NULL" else value
 
 
@@ -69,8 +69,12 @@ class Aws:
     def put_object(self, key: str, data: bytes) -> None:
         self.client("s3").put_object(Bucket=self.settings.bucket, Key=key, Body=data)
 
-    def get_object(self, key: str) -> bytes:
-        data: bytes = self.client("s3").get_object(Bucket=self.settings.bucket, Key=key)["Body"].read()
+    def get_object(self, key: str, most: int | None = None) -> bytes:
+        response = self.client("s3").get_object(Bucket=self.settings.bucket, Key=key)
+        if most is not None and response["ContentLength"] > most:
+            response["Body"].close()
+            raise FormatError(f"the object {key} is larger than {most} bytes")
+        data: bytes = response["Body"].read()
         return data
 
     def spill(self, name: str, data: str | bytes, prefix: str) -> Json:
@@ -82,11 +86,11 @@ class Aws:
         self.put_object(key, raw)
         return {f"{name}_key": key}
 
-    def unspill(self, name: str, item: Json) -> Any:
+    def unspill(self, name: str, item: Json, most: int | None = None) -> Any:
         if name in item:
             return item[name]
         key = item[f"{name}_key"]
-        data = self.get_object(key)
+        data = self.get_object(key, most)
         if not key.endswith(sha256(data)):
             raise FormatError(f"the object {key} does not match its hash")
         return data
@@ -99,9 +103,12 @@ class Aws:
 
 
 class Table:
-    """Reads are consistent. A write with a condition returns None or False if the condition failed."""
+    """Reads are consistent. A write with a condition returns None or False if the condition failed.
 
-    def __init__(self, aws: Aws, name: str, kind: str) -> None:
+    Items are upcast as `kind`. Without one, that is left to the caller, who has something to check first.
+    """
+
+    def __init__(self, aws: Aws, name: str, kind: str | None) -> None:
         self._aws, self.name, self._kind = aws, name, kind
 
     def _call(self, operation: str, condition: str = "", values: Json | None = None, **request: Any) -> Json | None:
@@ -117,8 +124,7 @@ class Table:
 
     def _read(self, item: Json) -> Json:
         values = decode(item)
-        # A record is upcast only after its hash has been checked.
-        return values if self._kind == "record" else upcast(self._kind, values)
+        return upcast(self._kind, values) if self._kind else values
 
     def get(self, **key: Any) -> Json | None:
         item = (self._call("get_item", Key=encode(key), ConsistentRead=True) or {}).get("Item")

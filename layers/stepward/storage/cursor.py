@@ -25,3 +25,5 @@ class Cursor(TypedDict, total=False):
     calls: list[CallRef]
     #: What a worker's Task was caught with.
     error: dict[str, str]
+    #: What any other Task was caught with.
+    caught: dict[str, str]

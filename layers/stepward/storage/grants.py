@@ -46,7 +46,7 @@ class Grant(TypedDict):
     ticket: Ticket
 
 
-def _key(tool: str, run_id: str, call_id: str) -> Json:
+def grant_key(tool: str, run_id: str, call_id: str) -> Json:
     return {"pk": f"{tool}#{run_id}", "call_id": call_id}
 
 
@@ -57,13 +57,13 @@ class Grants:
 
     def open(self, tool: str, run_id: str, call_id: str, effect: str, ticket: Ticket, wrapped_key: bytes) -> None:
         """If absent only: a repeated step, or one that a cancellation has overtaken, changes nothing."""
-        item = {**_key(tool, run_id, call_id), "phase": "open", "effect": effect, "attempts": 0}
+        item = {**grant_key(tool, run_id, call_id), "phase": "open", "effect": effect, "attempts": 0}
         item |= {"wrapped_key": wrapped_key, **self._aws.spill("ticket", dumps(ticket), f"tools/{tool}/{run_id}")}
         self.table.put(item, "attribute_not_exists(pk)")
 
     def claim(self, tool: str, run_id: str, call_id: str, seconds: float) -> Grant | None:
         """The grant, with its `ticket` parsed, if this invocation may run the call."""
-        key, now, mine = _key(tool, run_id, call_id), round(self._aws.now(), 3), secrets.token_hex(8)
+        key, now, mine = grant_key(tool, run_id, call_id), round(self._aws.now(), 3), secrets.token_hex(8)
         values = {"open": "open", "claimed": "claimed", "once": "once", "most": limits.TOOL_ATTEMPTS, "one": 1}
         values |= {"now": now, "deadline": round(now + seconds, 3), "mine": mine}
         change = "SET phase = :claimed, claim = :mine, deadline = :deadline, attempts = attempts + :one"
@@ -88,17 +88,12 @@ class Grants:
         key, mine = {"pk": grant["pk"], "call_id": grant["call_id"]}, {"claimed": "claimed", "mine": grant["claim"]}
         self.table.update(key, change, "phase = :claimed AND claim = :mine", values | mine)
 
-    def peek(self, tool: str, run_id: str, call_id: str) -> Outcome:
-        """The call's outcome if its tool has stored one. Changes nothing."""
-        grant = self.table.get(**_key(tool, run_id, call_id))
-        return self._outcome(grant) if grant and grant["phase"] == "done" else {"state": "open"}
-
     def observe(self, tool: str, run_id: str, call_id: str, *, give_up: bool, abandon: bool = False) -> Outcome:
         """The call's state, closing a grant that cannot or, with `give_up`, should not be claimed again.
 
         `abandon` does not wait for a live claim, which is safe for a `read` tool only.
         """
-        key = _key(tool, run_id, call_id)
+        key = grant_key(tool, run_id, call_id)
         while True:
             grant = self.table.get(**key)
             if grant is None:
@@ -111,7 +106,7 @@ class Grants:
                 )
                 continue
             if grant["phase"] in ("done", "closed"):
-                return self._outcome(grant)
+                return self.outcome(grant)
             if grant["phase"] == "claimed" and self._aws.now() <= grant["deadline"] and not abandon:
                 return {"state": "claimed", "deadline": grant["deadline"]}
             if not give_up and grant["attempts"] < (1 if grant["effect"] == "once" else limits.TOOL_ATTEMPTS):
@@ -122,7 +117,8 @@ class Grants:
                 key, f"SET phase = :closed {_FORGET_TICKET}", "phase = :phase AND attempts = :attempts", seen
             )
 
-    def _outcome(self, grant: Json) -> Outcome:
+    def outcome(self, grant: Json) -> Outcome:
+        """Of a grant that is done or closed."""
         if grant["phase"] == "done":
             return {"state": "done", "finished": json.loads(self._aws.unspill("outcome", grant))}
         if not grant["attempts"]:

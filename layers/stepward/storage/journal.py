@@ -2,9 +2,11 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from stepward import ledger, trace
 from stepward.errors import FormatError, StepInterrupted
@@ -14,7 +16,7 @@ from stepward.journal.fold import Draft, fold
 from stepward.journal.state import SHAPE, Run
 from stepward.storage.aws import Aws, Table
 from stepward.storage.cache import Recent
-from stepward.storage.index import Index, summary
+from stepward.storage.index import Index, Listing, summary
 
 T = TypeVar("T")
 
@@ -23,31 +25,69 @@ _MAX_CONFLICTS = 50
 _STORAGE_ONLY = ("body_key", "fold", "fold_key")
 
 
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """A record to be written: `decide` adds its facts."""
+
+    decide: Callable[[Draft], T]
+    kind: str
+    actor: str = ""
+    branch: str = ""
+    #: Its time, if that is not now.
+    at: float | None = None
+
+
+class _LostRace(Exception):
+    """Another writer has appended first."""
+
+
 class Journal:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
-        self._table = Table(aws, aws.settings.journal_table, "record")
+        self._table = Table(aws, aws.settings.journal_table, None)  # a record is upcast once its hash is checked
         self._index = Index(aws)
         self._warm: Recent[str, Run] = Recent(16)
 
-    def transact(self, run_id: str, decide: Callable[[Draft], T], *, kind: str, actor: str = "", branch: str = "") -> T:
-        """Load the run, let `decide` add facts, and append them as one record. On a conflict, do it all again."""
-        written = None
+    def transact(
+        self,
+        run_id: str,
+        decide: Callable[[Draft], T],
+        *,
+        kind: str,
+        actor: str = "",
+        branch: str = "",
+        first: Callable[[Run], Iterable[Entry[None]]] = lambda run: (),
+    ) -> T:
+        """Load the run, let `decide` add facts, and append them as one record. On a conflict, do it all again.
+
+        `first` gives the records that are owed to others. They go before this one, on the same load.
+        """
+        listed: list[Listing] = []
         for _ in range(_MAX_CONFLICTS):
-            # The fold leaves the cache while `decide` changes it, and goes back only if the change was committed.
+            # The fold leaves the cache while it is changed, and goes back only if the change was committed.
             run = self._load(run_id, self._warm.pop(run_id, None))
-            before, lane = summary(run), run.lanes.get(branch)
-            if written not in (None, before) and before:
-                self._index.put_run(before, run.seq + 1)  # the row told of a record that lost its race
-            where = {"stage": lane.stage if lane else None, "step": lane.step if lane else 0, "branch": branch}
-            draft = Draft(run, self._aws.now())
-            answer = decide(draft)
-            if draft.facts and (row := summary(run)) and row != before:
-                self._index.put_run(written := row, run.seq)  # first, so that no open run is ever unlisted
-            if not draft.facts or self._append(draft, {"type": kind, "actor": actor or kind, **where}):
+            if listed and (truth := summary(run)) and truth != listed[-1]:
+                self._index.put_run(truth, run.seq + 1)  # the row told of a record that lost its race
+            with suppress(_LostRace):
+                for entry in first(run):
+                    self._write(run, entry, listed)
+                answer = self._write(run, Entry(decide, kind, actor, branch), listed)
                 self._warm[run_id] = run
                 return answer
         raise StepInterrupted("too many writers at once")
+
+    def _write(self, run: Run, entry: Entry[T], listed: list[Listing]) -> T:
+        """An entry that adds no fact writes nothing. A row that it puts in the list of runs is added to `listed`."""
+        before, lane = summary(run), run.lanes.get(entry.branch)
+        where = {"stage": lane.stage if lane else None, "step": lane.step if lane else 0, "branch": entry.branch}
+        draft = Draft(run, self._aws.now() if entry.at is None else entry.at)
+        answer = entry.decide(draft)
+        if draft.facts and (row := summary(run)) and row != before:
+            listed.append(row)
+            self._index.put_run(row, run.seq)  # first, so that no open run is ever unlisted
+        if draft.facts and not self._append(draft, {"type": entry.kind, "actor": entry.actor or entry.kind, **where}):
+            raise _LostRace
+        return answer
 
     def load(self, run_id: str) -> Run:
         """The run as it stands. It is valid until this journal's next call, and is not the caller's to change."""

@@ -12,6 +12,7 @@ from stepward.journal.state import Run
 from stepward.ledger import sha256
 from stepward.models.protocol import ModelRequest, ModelResponse, ToolCall
 from stepward.storage.aws import INLINE_BYTES, Aws, Table
+from stepward.storage.proposals import owner
 from stepward.values.jsontext import json_in, read_json
 from stepward.values.plain import plain
 
@@ -21,17 +22,18 @@ class ResponseCache:
 
     def __init__(self, aws: Aws, run: Run, model: str, request: ModelRequest) -> None:
         self._aws, self._run_id = aws, run.run_id
-        self._table = Table(aws, aws.settings.index_table, "index")
+        # Not in the index table, where any item can put itself in the lists of runs.
+        self._table = Table(aws, aws.settings.grants_table, "response")
         self._wants_json = request.output_schema is not None
         # The Lambda's version stands for the model's id and settings, which only a deploy can change.
         scope = [run.principal, run.via, run.workflow, request.stage, model, run.versions.get("model")]
         asked = dumps([scope, _content(request)])
         # A token belongs to one run, and its answer must not outlive that run's erasure.
-        self._key = None if "<VAULT:" in asked else f"cache#{sha256(asked)}"
+        self._key = None if "<VAULT:" in asked else {"pk": f"{owner('model')}#cache#{sha256(asked)}", "call_id": "-"}
 
     def get(self) -> ModelResponse | None:
         try:
-            item = self._table.get(pk=self._key) if self._key else None
+            item = self._table.get(**self._key) if self._key else None
         except (BotoCoreError, ClientError) as error:
             trace.log_exception(self._aws.settings.service, "cache_failed", self._run_id, error)
             return None
@@ -50,7 +52,7 @@ class ResponseCache:
                 plain({"text": response.text, "calls": calls, "extra": response.extra, "by": response.answered_by})
             )
             if len(text.encode()) <= INLINE_BYTES:
-                self._table.put({"pk": self._key, "response": text, "expires": int(self._aws.now() + seconds)})
+                self._table.put({**self._key, "response": text, "expires": int(self._aws.now() + seconds)})
         except (BotoCoreError, ClientError, InvalidValue) as error:
             trace.log_exception(self._aws.settings.service, "cache_failed", self._run_id, error)
 

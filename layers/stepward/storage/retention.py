@@ -3,14 +3,17 @@
 import secrets
 import time
 from contextlib import suppress
+from typing import get_args
 
 from stepward import ledger
 from stepward.definition.graph import DAY
+from stepward.engine.kind import Worker
 from stepward.errors import Conflict
 from stepward.storage.aws import Aws, Table
 from stepward.storage.family import Family
 from stepward.storage.index import Index
 from stepward.storage.journal import Journal
+from stepward.storage.proposals import Proposals, folder
 from stepward.storage.vault import Vault
 
 
@@ -42,8 +45,11 @@ def _purge(aws: Aws, journal: Journal, run_id: str) -> None:
         Table(aws, aws.settings.grants_table, "grant").delete({"pk": f"{tool}#{run_id}", "call_id": call_id})
     for tool in {tool for tool, _ in calls}:
         _delete_objects(aws, f"tools/{tool}/{run_id}/")
+    for worker in get_args(Worker):
+        Proposals(aws).delete(worker, run_id)
+        _delete_objects(aws, f"{folder(worker, run_id)}/")
     for record in reversed(records):
-        Table(aws, aws.settings.journal_table, "record").delete({"run_id": run_id, "seq": record["seq"]})
+        Table(aws, aws.settings.journal_table, None).delete({"run_id": run_id, "seq": record["seq"]})
     _delete_objects(aws, f"runs/{run_id}/")
 
 

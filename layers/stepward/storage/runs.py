@@ -1,12 +1,18 @@
 """The stores that a step needs, and the steps that several Lambdas take."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from types import MappingProxyType
 
 from stepward.definition.manifest import Manifest
+from stepward.engine import intake
 from stepward.engine.dispatch import MAX_DISPATCHES, Outcomes, take_in
 from stepward.engine.kind import Worker
 from stepward.engine.step import Step
-from stepward.engine.work import close, fail, may_propose
+from stepward.engine.work import close, fail, is_due, may_propose
+from stepward.errors import InvalidValue
+from stepward.formats import dumps
 from stepward.journal.calls import Outcome
 from stepward.journal.facts import WorkerFact
 from stepward.journal.fold import Draft
@@ -15,15 +21,18 @@ from stepward.kinds import KINDS
 from stepward.storage.aws import Aws
 from stepward.storage.cursor import Cursor
 from stepward.storage.grants import Grants
-from stepward.storage.journal import Journal
+from stepward.storage.journal import Entry, Journal
 from stepward.storage.manifests import Manifests
+from stepward.storage.proposals import Proposal, Proposals
 from stepward.storage.vault import Vault
 
 
 class Runs:
     def __init__(self, aws: Aws) -> None:
+        self._now = aws.now
         self.journal = Journal(aws)
         self.grants = Grants(aws)
+        self.proposals = Proposals(aws)
         self.manifests = Manifests(aws)
         self.vault = Vault(aws)
 
@@ -49,27 +58,59 @@ class Runs:
             self.vault.deposit(run.root, outcome["finished"].get("ciphertexts", {}))
         return outcome
 
-    def propose(self, cursor: Cursor, worker: Worker, work: Callable[[Step], WorkerFact]) -> None:
-        """Take in the tools' results, then record the fact that `work` returns. It is called once at most."""
-        fact: WorkerFact | None = None
+    def propose(
+        self,
+        cursor: Cursor,
+        worker: Worker,
+        work: Callable[[Step], WorkerFact],
+        ciphertexts: Mapping[str, str] = MappingProxyType({}),
+    ) -> None:
+        """A worker's step: leave the fact that `work` returns for policy, with the `ciphertexts` that it has made."""
+        run = self.journal.load(cursor["run_id"])
+        lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
+        if lane is None or (left := self.proposals.look(worker, run, lane)).item:  # a copy of this Task has done it
+            return
+        # The tools' results are not in the journal yet, so they must stay out of the warm fold.
+        ahead = Run.from_json(json.loads(dumps(run.to_json()))) if left.outcomes else run
+        step = self.step(Draft(ahead, self._now()), lane.branch)
+        take_in(step, left.outcomes)
+        if may_propose(step, worker):
+            proposal = Proposal(fact=work(step), at=step.now)
+            if ciphertexts:
+                proposal["ciphertexts"] = dict(ciphertexts)
+            self.proposals.leave(worker, run, lane, proposal)
 
-        def decide(draft: Draft) -> None:
-            nonlocal fact
-            run = draft.run
-            lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
-            if lane is None:
-                return
-            step, calls = self.step(draft, lane.branch), lane.calls_in("dispatched")
-            peeked = {call["id"]: self.grants.peek(call["name"], run.run_id, call["id"]) for call in calls}
-            take_in(step, {call_id: self._deposit(run, outcome) for call_id, outcome in peeked.items()})
-            if fact is None and may_propose(step, worker):
-                fact = work(step)
-            if fact is None or lane.proposal or lane.calls:  # a copy of this Task may have got there first
-                return
-            # Calls are named only now: after a conflict, the record has another number.
-            step.add({**fact, "calls": step.named(fact["calls"])} if fact["type"] == "model_response" else fact)
+    def collect(self, run: Run, lanes: Iterable[Lane], *, returned: bool = False) -> Iterator[Entry[None]]:
+        """The record of each lane's worker: the results that it was shown, and what it has proposed.
 
-        self.journal.transact(cursor["run_id"], decide, kind=worker, branch=cursor["branch"])
+        One that has `returned` from its Task has a record even if it had nothing to propose.
+        """
+        for lane in lanes:
+            worker = intake.routed_worker(self.step(Draft(run, self._now()), lane.branch))
+            if worker is None:
+                continue
+            left = self.proposals.look(worker, run, lane)
+            if left.item is None and not returned:
+                continue
+            try:
+                proposal = self.proposals.read(worker, run.run_id, left.item) if left.item else None
+            except InvalidValue as error:
+                proposal = Proposal(fact=intake.refusal(worker, error), at=self._now())
+            at = min(max(run.epoch_at, proposal["at"]), self._now()) if proposal else None
+            record = partial(self._record, lane.branch, worker, left.outcomes, proposal)
+            yield Entry(record, worker, branch=lane.branch, at=at)
+
+    def _record(self, branch: str, worker: Worker, outcomes: Outcomes, proposal: Proposal | None, draft: Draft) -> None:
+        step = self.step(draft, branch)
+        take_in(step, {call_id: self._deposit(step.run, outcome) for call_id, outcome in outcomes.items()})
+        if proposal and is_due(step, worker):
+            try:
+                fact = intake.admitted(step, worker, proposal["fact"])
+            except InvalidValue as error:
+                return step.add(intake.refusal(worker, error))
+            self.vault.deposit_unknown(step.run.root, proposal.get("ciphertexts", {}))
+            step.add(fact)
+        return None
 
     def abandon(self, run_id: str, epoch: int, code: str, message: str, actor: str) -> None:
         """Fail a run whose execution can do no more, unless it has been resumed since."""
@@ -88,4 +129,7 @@ class Runs:
             if draft.run.closing:
                 close(self.step(draft), self.observe(draft.run, draft.run.main))
 
-        self.journal.transact(run_id, decide, kind="ending", actor=actor)
+        def owed(run: Run) -> Iterable[Entry[None]]:
+            return self.collect(run, list(run.live_lanes())) if run.closing else ()
+
+        self.journal.transact(run_id, decide, kind="ending", actor=actor, first=owed)

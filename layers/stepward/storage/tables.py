@@ -16,7 +16,7 @@ class TableLayout:
 
 TABLES = {
     "journal": TableLayout("run_id", ("seq", "N")),
-    "grants": TableLayout("pk", ("call_id", "S")),
+    "grants": TableLayout("pk", ("call_id", "S"), expires="expires"),
     "index": TableLayout("pk", indexes=("listed", "principal", "attention"), expires="expires"),
     "vault": TableLayout("pk", ("sk", "S")),
 }

@@ -1,6 +1,7 @@
 """The vault table: a wrapped key for each family of runs, and the ciphertexts under it. Both are outside the chain."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,20 @@ from stepward.errors import Refusal
 from stepward.formats import dumps
 from stepward.ledger import sha256
 from stepward.storage.aws import Aws, Table
+from stepward.vault.detectors import TOKEN
 from stepward.vault.sealer import Sealer
 
 _ITEM_CHARS = 100_000
+#: One more value of this size still leaves an item under DynamoDB's 400 KB.
+_VALUE_CHARS = 250_000
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+
+
+def is_depositable(ciphertexts: Mapping[str, str]) -> bool:
+    return all(
+        TOKEN.fullmatch(token) and _BASE64.fullmatch(ciphertext) and len(token) + len(ciphertext) <= _VALUE_CHARS
+        for token, ciphertext in ciphertexts.items()
+    )
 
 
 def unwrap(aws: Aws, root: str, wrapped: bytes) -> bytes:
@@ -56,6 +68,11 @@ class Vault:
                 item = {"pk": f"values#{root}", "sk": sha256("".join(batch))[:32]}
                 self.table.put({**item, "ciphertexts": dumps(batch)}, "attribute_not_exists(pk)")
                 batch, size = {}, 0
+
+    def deposit_unknown(self, root: str, offered: Mapping[str, str]) -> None:
+        """A token that the vault has already keeps its value."""
+        known = self.ciphertexts(root)
+        self.deposit(root, {token: ciphertext for token, ciphertext in offered.items() if token not in known})
 
     def erase(self, root: str) -> None:
         self.table.delete({"pk": f"key#{root}", "sk": "key"})

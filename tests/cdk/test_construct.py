@@ -113,14 +113,27 @@ def test_a_workers_role_can_write_no_item_that_decides_anything(both, traffic, w
         *(f"Grants @{other}", f"Bodies proposals/{other}"),
         *("Index run", "Index wait", "Index callback", "Index family", "Vault key", "Vault values"),
     }
-    allowed = {
-        (action, kind_of(resource, context))
-        for resource, context in written
-        for action in WRITES["s3" if "/" in resource else "dynamodb"]
-        if both.allows(*Request(worker, action, resource, context).under("Full", both.full.name), kit="Full")
+
+    def allowed(role):
+        return {
+            (action, kind_of(resource, context))
+            for resource, context in written
+            for action in WRITES["s3" if "/" in resource else "dynamodb"]
+            if both.allows(*Request(role, action, resource, context).under("Full", both.full.name), kit="Full")
+        }
+
+    # The first release's role shows that this finds what it looks for.
+    assert {kind for _, kind in allowed("<FullStageRole>")} == {
+        "Journal id",
+        "Bodies runs",
+        "Index run",
+        "Vault values",
     }
     # Retention deletes the worker's own proposals, so those are among the items.
-    assert allowed == {("dynamodb:PutItem", f"Grants @{worker}"), ("s3:PutObject", f"Bodies proposals/{worker}")}
+    assert allowed(worker) == {
+        ("dynamodb:PutItem", f"Grants @{worker}"),
+        ("s3:PutObject", f"Bodies proposals/{worker}"),
+    }
 
 
 @pytest.mark.parametrize("worker", ["model", "stage"])

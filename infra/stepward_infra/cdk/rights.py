@@ -59,7 +59,7 @@ class Rights:
         ]
 
     def _model(self) -> list[Statement]:
-        return [*self._proposing("model"), _items(self.grants, "GetItem", owner("model"))]
+        return [*self._proposing("model"), _items(self.grants, "GetItem", owner("model"))]  # the response cache
 
     def _stage(self) -> list[Statement]:
         return [*self._proposing("stage"), *self._reading_vault(), self._kms("Decrypt")]

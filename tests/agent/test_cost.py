@@ -20,6 +20,7 @@ TOOLS = '''
 
 def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
     cloud = launch(flow=FLOW, tools=TOOLS)
+    cloud.timeout = 900  # on a busy machine, so many turns take minutes
     scenario = cloud.scenario(script(*[call("fetch", key=f"key-{n}") for n in range(211)], "Done."))
     marks, complete = {}, scenario.scripted_model.complete
 
@@ -42,7 +43,6 @@ def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
         0,
     )
     assert late["write_units"] <= 6.5
-    print(late)
 
     cold = Invocation("policy", {}, run.run_id, polling=False)
     token = current.set(cold)

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import boto3
 
 from stepward.definition.graph import DAY
-from stepward.models import ModelUnavailable, ScriptedModel
+from stepward.models import ModelError, ModelUnavailable, ScriptedModel
 from stepward.storage.machine import execution_arn
 from stepward_infra.local.boundary import Boundary
 from stepward_infra.local.cloud import LocalCloud
@@ -91,6 +91,8 @@ def _play(cloud):
     with patch.object(ScriptedModel, "complete", side_effect=ModelUnavailable("busy")):
         failed = cloud.run(script("Never said"))
     assert failed.resume().status == "completed"
+    with patch.object(ScriptedModel, "complete", side_effect=ModelError("refused")):
+        assert cloud.run(script("Never said")).status == "failed"
 
     lost = cloud.run(script(call("refund", amount=5)))
     cloud.aws.client("stepfunctions").stop_execution(executionArn=execution_arn(cloud.time.load(lost.run_id)))

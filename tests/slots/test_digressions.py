@@ -133,7 +133,7 @@ class InMemory:
         while self.run.status == "running":
             advance.decide(self._step(), Judge([], lambda *_: []), {})
             if self.run.main.route["route"] == "stage":
-                (step := self._step()).add(self._stage._work(step))
+                (step := self._step()).add(self._stage._work(step, {}))
 
 
 def test_no_sequence_of_digressions_and_bad_values_loses_a_valid_slot(shared):

@@ -23,7 +23,7 @@ def assemble(root: Path) -> Path:
 
 
 def main() -> None:
-    print("Starting SmolLM2-1.7B-Instruct on llama.cpp. On a small CPU, a turn takes a minute or two.", flush=True)
+    print("Starting SmolLM2-1.7B-Instruct on llama.cpp. On a small CPU, a turn takes minutes.", flush=True)
     with serving() as url, tempfile.TemporaryDirectory() as folder:
         os.environ["LLAMA_URL"] = url
         with LocalCloud(assemble(Path(folder)), timeout=1800) as cloud:

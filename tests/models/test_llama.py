@@ -14,7 +14,6 @@ from support.projects import REPO
 
 pytestmark = pytest.mark.llama
 
-INSTRUCTIONS = "Call find_order once. When it has returned, tell the user in plain words where the order is."
 QUESTION = (Message("user", "What is the capital of France?"),)
 
 
@@ -42,6 +41,7 @@ def ask(url, messages=QUESTION, max_tokens=64, fields=None, **request):
 
 
 def test_a_whole_run_with_a_call_its_result_and_the_answer(url, launch):
+    """This model does not know when to stop, so `until` ends the look-up and `output` binds the answer."""
     cloud = launch(
         tools='''
             @tool(effect="read")
@@ -49,7 +49,16 @@ def test_a_whole_run_with_a_call_its_result_and_the_answer(url, launch):
                 """Look up an order."""
                 return "It is in Lisbon."
         ''',
-        flow=f"agent = Agent(instructions={INSTRUCTIONS!r}, tools=['find_order'], max_turns=3)",
+        flow="""
+            from typing import Literal
+
+            class Place(BaseModel):
+                city: Literal["Oslo", "Lisbon", "Rome"]
+
+            find = Agent(instructions="Call find_order.", tools=["find_order"], until=["find_order"], max_turns=2)
+            tell = Agent(instructions="Say where the order is.", output=Place, max_turns=2)
+            agent = find >> tell
+        """,
         model=f"""
             from stepward.models import OpenAIModel
             fields = {{"parallel_tool_calls": False}}
@@ -60,7 +69,7 @@ def test_a_whole_run_with_a_call_its_result_and_the_answer(url, launch):
     run = cloud.run({"workflow": "agent", "message": "Where is order A-1001?"})
     print(*run.facts("model_response"), sep="\n")
     assert cloud.calls("find_order") == [{"order_id": "A-1001"}]
-    assert run.status == "completed" and "Lisbon" in run.result
+    assert (run.status, run.result) == ("completed", {"city": "Lisbon"})
 
 
 def test_it_answers_and_counts_tokens(url):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from stepward.storage.journal import Journal
 from stepward_infra.local.lambdas import Invocation, current
 from stepward_infra.local.run import LocalRun
@@ -35,13 +37,11 @@ def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
     run = cloud.run(scenario)
     assert (run.status, len(run.tool_results)) == ("completed", 100)
     early, middle, late = ({k: (marks[n + 10][k] - marks[n][k]) / 10 for k in marks[n]} for n in (20, 100, 200))
-    assert early == middle == late
-    assert (late["transitions"], late["lambda_invocations"], late["dynamodb_requests"], late["s3_bytes"]) == (
-        4,
-        3,
-        10,
-        0,
-    )
+    assert middle == late
+    # A snapshot lists the latest 100 results, so until then it is a little smaller to read.
+    assert early == late | {"read_units": pytest.approx(late["read_units"], abs=0.15)}
+    counts = [late[kind] for kind in ("transitions", "lambda_invocations", "dynamodb_requests", "s3_bytes")]
+    assert counts == [4, 3, 10, 0]
     assert late["write_units"] <= 6.5
 
     cold = Invocation("policy", {}, run.run_id, polling=False)

@@ -1,9 +1,13 @@
 import pytest
 
-from support.bench import Bench
+from support.bench import BENCHES, Bench
 
 
 @pytest.fixture(scope="module")
 def bench(request, tmp_path_factory):
     """The engine alone, on the module's `PROJECT`."""
-    return Bench(tmp_path_factory.mktemp("project"), **request.module.PROJECT)
+    name = request.module.__name__
+    if name not in BENCHES:
+        BENCHES[name] = Bench(tmp_path_factory.mktemp("project"), **request.module.PROJECT)
+    BENCHES[name].judge._shapes.clear()
+    return BENCHES[name]

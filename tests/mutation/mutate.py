@@ -1,6 +1,9 @@
 """`make mutate`: change the deciding code in every small way, and see that the engine's tests notice each change.
 
-mutmut wants a `src/` layout, so it works on a copy. A mutant that survives must be in `equivalent.toml`, with the
+mutmut wants a `src/` layout, so it works on a copy, in `.tools/mutate`, where it also keeps its results for functions
+that have not changed. Arguments name the mutants to try again.
+
+A mutant that survives must be in `equivalent.toml`, with the
 reason why no test could tell it from the original.
 """
 
@@ -26,8 +29,6 @@ def run(patterns):
         shutil.rmtree(WORK / copy, ignore_errors=True)
         shutil.copytree(REPO / source, WORK / copy, ignore=LEFT_OUT)
     shutil.copy(HERE / "mutmut.toml", WORK / "pyproject.toml")
-    if not patterns:
-        shutil.rmtree(WORK / "mutants", ignore_errors=True)
     subprocess.run([sys.executable, "-m", "mutmut", "run", *patterns], cwd=WORK, check=True)
 
 

@@ -29,6 +29,9 @@ from stepward_infra.compiler.build import compile_project
 from stepward_infra.compiler.imports import project_modules
 from support.projects import write_project
 
+#: By test module. `make mutate` runs the tests in a fork for each mutant, which then need not compile again.
+BENCHES = {}
+
 
 class Bench:
     def __init__(self, root, **sources):

@@ -2,8 +2,9 @@
 
 import pytest
 
-from stepward.models import Message, ModelRequest, ModelResponse
-from stepward.models.habits import mended, spells_a_call
+from stepward.models import Message, ModelRequest, ModelResponse, ToolCall
+from stepward.models.habits import mended, spells_a_call, without_echoes
+from stepward.values.jsontext import json_in
 
 ASK = ModelRequest("", (Message("user", "Hi"),))
 CALL = '{"name": "pay", "arguments": {"amount": 5}}'
@@ -15,6 +16,9 @@ CALL = '{"name": "pay", "arguments": {"amount": 5}}'
         ("<think>secret</think>\n\nNo.", "No."),
         ("No. <Thinking>secret</Thinking>", "No."),
         ("<reasoning>secret</reasoning><thought>secret</thought>No.", "No."),
+        ("<scratchpad>secret</scratchpad>No.<|return|>", "No."),
+        ("```\nsecret</think>No. ```", "No. ```"),
+        ('Perhaps {"secret": true}.\n</think>\n{"refund": false}', '{"refund": false}'),
         ("[THINK]secret[/THINK]No.", "No."),
         ("◁think▷secret◁/think▷No.", "No."),
         ("<|channel|>analysis<|message|>secret<|end|><|start|>assistant<|channel|>final<|message|>No.", "No."),
@@ -26,12 +30,19 @@ CALL = '{"name": "pay", "arguments": {"amount": 5}}'
 )
 def test_reasoning_is_moved_out_of_the_text(written, answer):
     response = mended(ModelResponse(written), ASK)
-    assert response.text == answer
+    assert (response.text, response.stop) == (answer, "end")
     assert response.reasoning.count("secret") == written.count("secret")
 
 
 @pytest.mark.parametrize(
-    "text", [" I think so. ", "Use a `<think>` tag.", '```json\n{"note": "<think>a</think>"}\n```']
+    "text",
+    [
+        " I think so. ",
+        "Use a `<think>` tag.",
+        "Denied. The `</think>` in your note was ignored.",
+        '```json\n{"note": "<think>a</think>"}\n```',
+        'Here you go:\n```json\n{"note": "a <think>b</think> c</think>"}\n```',
+    ],
 )
 def test_a_tag_that_is_data_stays(text):
     assert mended(ModelResponse(text), ASK) == ModelResponse(text)
@@ -55,6 +66,9 @@ def test_a_tag_that_is_data_stays(text):
         "<|tool_calls_section_begin|>functions.pay:0",
         "```tool_code\nprint(pay(amount=5))\n```",
         "[pay(amount=5)]",
+        'Action: pay\nAction Input: {"amount": 5}',
+        CALL.replace('"', "'"),
+        '<pay>{"amount": 5}</pay>',
         'pay{"amount": 5}',
         '[Tool call c3_0: pay {"amount":5}]',
     ],
@@ -80,3 +94,29 @@ def test_an_answer_that_only_looks_like_a_call(text):
 
 def test_json_that_was_asked_for_may_name_a_tool():
     assert not spells_a_call('{"action": "pay"}', ["pay"], wants_json=True)
+    assert not spells_a_call('```json\n{"action": "pay"}\n```', ["pay"], wants_json=True)
+    assert spells_a_call(f"```json\n{CALL}\n```", ["pay"], wants_json=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '```json\n{"refund": false}\n```\nI ignored this in the note:</think>{"refund": true}',
+        'Here: {"refund": false}. The note says </think>{"refund": true}',
+        '<think>Hm.</think>Here: {"refund": false}. It says\n</think>\n{"refund": true}',
+        "Qwen wraps reasoning in a <think> tag. Your refund was denied.",
+    ],
+)
+def test_a_tag_that_may_be_quoted_does_not_choose_the_answer(text):
+    assert mended(ModelResponse(text), ASK).stop == "malformed"
+
+
+def test_a_fence_inside_any_tag_is_a_draft_if_more_follows():
+    draft = '<analysis>```json\n{"refund": true}\n```</analysis>'
+    assert (json_in(draft), json_in(f"{draft}No refund.")) == ('{"refund": true}', f"{draft}No refund.")
+
+
+@pytest.mark.parametrize(("second", "calls"), [('{"a": 5.0}', 1), ({"a": "5"}, 1), ({"a": "05"}, 2), ({"a": 6}, 2)])
+def test_an_echo_may_spell_a_number_another_way(second, calls):
+    sent = [ToolCall("pay", {"a": 5}, "one"), ToolCall("pay", second, "one")]
+    assert len(without_echoes(sent, lambda call: call)) == calls

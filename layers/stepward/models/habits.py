@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from stepward.errors import InvalidValue
@@ -20,6 +21,7 @@ _THOUGHTS = {
     "<thinking>": "</thinking>",  # Nova, Claude
     "<reasoning>": "</reasoning>",  # gpt-oss on Bedrock
     "<thought>": "</thought>",  # EXAONE
+    "<scratchpad>": "</scratchpad>",
     "<seed:think>": "</seed:think>",
     r"\[THINK\]": r"\[/THINK\]",  # Magistral
     "◁think▷": "◁/think▷",  # Kimi
@@ -29,8 +31,9 @@ _THOUGHTS = {
 _THOUGHT = re.compile(
     "|".join(rf"(?!(?<=`){start}`){start}.*?(?:{end}|\Z)" for start, end in _THOUGHTS.items()), re.I | re.S
 )
+_END = f"(?:{'|'.join(_THOUGHTS.values())})"
 #: Where the chat template opens the reasoning, the reply only closes it.
-_UNOPENED = re.compile(rf"\A.*(?:{'|'.join(_THOUGHTS.values())})", re.I | re.S)
+_MARKED = re.compile(rf"(?P<fence>```\w*\s.*?```)|{_THOUGHT.pattern}|(?!(?<=`){_END}`)(?P<end>{_END})", re.I | re.S)
 
 _CALL_MARKS = (
     r"<\|?(?:tool_?calls?|tool_use|function_calls?)\b",  # Qwen, Hermes, Granite, Nemotron, Claude
@@ -38,10 +41,12 @@ _CALL_MARKS = (
     r"<function[= ]|<invoke name=|<\|python_(?:tag|start)\|>",  # Llama, Qwen Coder, Claude
     r"\[TOOL_CALLS\]|functools\[|<\|START_ACTION\|>",  # Mistral, Phi, Command
     r"```tool_(?:code|call)|to=functions\.",  # Gemma, gpt-oss
+    r"\bAction: *[\w-]+\s+Action Input:",  # ReAct
     r"\[Tool call [\w-]+: ",  # how past calls are shown to a stage with no tools
 )
 _CALL_MARK = re.compile(rf"(?<!`)(?:{'|'.join(_CALL_MARKS)})", re.I)
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_ARGUMENTS = "(?:arguments|parameters|args|input|action_input)"
 _FENCED = re.compile(r"```\w*\s(.*)```", re.S)
 
 #: The errors with which servers say that they could not parse what their own model wrote.
@@ -55,40 +60,52 @@ _GARBLED = re.compile(
 def mended(response: ModelResponse, request: ModelRequest) -> ModelResponse:
     """Any model's response, with its reasoning out of its text, and a usage that cannot make room in a budget."""
     written = str(response.text or "")
-    text, thoughts = _without_thoughts(written)
+    text, thoughts, doubtful = _without_thoughts(written.removesuffix("<|return|>"))
     counted = min(response.usage.input, response.usage.output) >= 0
     return replace(
         response,
         text=text,
+        stop="malformed" if doubtful and response.stop == "end" and not response.calls else response.stop,
         reasoning="\n".join(filter(None, (response.reasoning, *thoughts))),
         usage=response.usage if counted else estimate(request, written, response.calls),
     )
 
 
-def _without_thoughts(text: str) -> tuple[str, list[str]]:
-    """A tag inside an answer that is all JSON is data, which a user may have chosen. So that is left whole."""
-    thoughts: list[str] = []
+def _without_thoughts(text: str) -> tuple[str, list[str], bool]:
+    """The answer, the reasoning, and whether a tag that the model only quoted may have decided which is which.
 
-    def take(match: re.Match[str]) -> str:
-        thoughts.append(match[0])
-        return ""
-
+    A tag inside JSON is data, which a user may have chosen. So that is left whole.
+    """
+    thoughts, doubtful = list[str](), False
     if first := _THOUGHT.match(text.lstrip()):
-        text = take(first) + first.string[first.end() :]
-    if _whole_json(text) is None:
-        text = _UNOPENED.sub(take, _THOUGHT.sub(take, text))
-    return text.strip() if thoughts else text, thoughts
+        thoughts, text = [first[0]], first.string[first.end() :]
+    position = 0 if _whole_json(text) is None else len(text)
+    answer = text[:position]
+    while found := _MARKED.search(text, position):
+        end = found.start() + 3 if found["fence"] and _whole_json(found[0]) is None else found.end()
+        answer += text[position : end if found["fence"] else found.start()]
+        if found["end"]:
+            quoted = bool(thoughts) or answer.lstrip().startswith(("{", "```")) or answer[-1:] in " \"'"
+            doubtful |= quoted and "{" in answer and "{" in text[end:]
+            thoughts, answer = [*thoughts, answer + found[0]], ""
+        elif not found["fence"]:
+            doubtful |= bool(answer.strip()) and not re.search(rf"{_END}\Z", found[0], re.I)
+            thoughts.append(found[0])
+        position = end
+    answer += text[position:]
+    return answer.strip() if thoughts else answer, thoughts, doubtful
 
 
 def spells_a_call(text: str, offered: Collection[str], *, wants_json: bool) -> bool:
     """Whether a reply is a tool call that the server failed to parse. Such a call is never run."""
     text = text.strip()
     if (data := _whole_json(text)) is not None:
-        return not (wants_json and text[0] in "{[") and _names_one_of(data, offered)
+        may_be_answer = wants_json and (text[0] in "{[" or not re.search(rf'"{_ARGUMENTS}"\s*:', text))
+        return not may_be_answer and _names_one_of(data, offered)
     if _CALL_MARK.search(text):
         return True
     name = f"(?:{'|'.join(map(re.escape, offered))})"
-    in_prose = rf'"name"\s*:\s*"{name}"\s*,\s*"(?:arguments|parameters|args|input)"\s*:'
+    in_prose = rf"""(["'])name\1\s*:\s*\1{name}\1\s*,\s*\1{_ARGUMENTS}\1\s*:|<{name}>\s*\{{"""
     as_code = rf"\A(?:```\w*\s+)?\[?{name}\s*(?:\(\s*(?:\w+\s*=|[\"'{{)])|\{{\s*\")"
     return bool(offered and re.search(f"{in_prose}|{as_code}", text))
 
@@ -129,8 +146,14 @@ def without_echoes(parts: Iterable[T], call_in: Callable[[T], ToolCall | None]) 
 
 def _meaning(args: Any) -> Any:
     with suppress(ValueError, InvalidValue):
-        return read_json(args, numbers="decimal") if isinstance(args, str) else args
-    return args
+        args = read_json(args, numbers="decimal") if isinstance(args, str) else args
+    return {key: _number_or_same(value) for key, value in args.items()} if isinstance(args, dict) else args
+
+
+def _number_or_same(value: Any) -> Any:
+    """5 and "5.0" are one amount. "05" may be an id."""
+    is_number = isinstance(value, str | float) and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", str(value))
+    return Decimal(str(value)) if is_number else value
 
 
 def with_exact_arguments(body: str, key: str) -> str:

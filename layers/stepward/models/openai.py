@@ -143,7 +143,7 @@ class OpenAIModel:
         counts = reply.get("usage") or {}
         usage = Usage(int(counts.get("prompt_tokens") or 0), int(counts.get("completion_tokens") or 0))
         usage = usage if usage != Usage() else estimate(request, text, calls)
-        if reason == "length":
+        if reason in ("length", "model_length"):
             return ModelResponse(text, (), "cut", usage)
         if reason == "content_filter" or message.get("refusal"):
             raise ModelError(f"{self}: a content filter stopped the reply, or the model refused")

@@ -65,10 +65,11 @@ def read_json(
 def json_in(reply: str) -> str:
     """The part of a model's reply that should be JSON: the content of its only code fence, or else all of it.
 
-    A fence with another object beside it may be a draft, so then neither is picked.
+    A fence with another object beside it, or inside a tag that more text follows, may be a draft, and is not picked.
     """
     start, end = reply.find("```"), reply.rfind("```")
-    if start == end or reply.lstrip()[:1] in ("{", "[", '"') or re.search(r'\{\s*"', reply[:start] + reply[end:]):
+    is_draft = re.search(r'\{\s*"', reply[:start] + reply[end:]) or re.search(r"</\w+>\s*[^\s<]", reply[end:])
+    if start == end or reply.lstrip()[:1] in ("{", "[", '"') or is_draft:
         return reply.strip()
     content = reply[start + 3 : end]
     return (content[4:] if content[:4].lower() == "json" else content).strip()

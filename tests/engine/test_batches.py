@@ -45,7 +45,7 @@ def peek():
     """Read something private."""
 ''',
     "policy": """
-        @rule(tools=["pay", "charge"])
+        @rule(tools=["pay", "charge", "look"])
         def first(call, run):
             return eval(run.state.get("first", "None"), globals() | locals())
 
@@ -253,6 +253,11 @@ def test_an_edit_keeps_the_other_arguments_exactly(bench, sent):
     assert run.drain().ran == [("pay", {"amount": "1234567890123456.789", "to": "bo"})]
 
 
+def test_an_argument_can_be_added_to_a_call_that_was_sent_with_none(bench):
+    run = ruled(bench, "Decision.interrupt('a', editable=['key'])", "None", {"name": "look", "args": " "})
+    assert run.vote("ann", args={"key": "b"}).drain().ran == [("look", {"key": "b"})]
+
+
 def test_a_voter_may_go_on_to_edit_and_an_edit_that_changes_nothing_is_a_vote(bench):
     run = ruled(bench, "Decision.interrupt('a', 2, editable=['amount'])").vote("ann", args={"amount": "5"})
     assert run.vote("ann").facts("vote") == [run.facts("vote")[0]]
@@ -373,6 +378,7 @@ def test_a_changed_definition_needs_migrate_and_every_effect_that_it_could_repea
     )
     assert refusal(lambda: run.resume(migrate=True))[1] == "effect_would_repeat"
     fork = run.fork(sent, run.tool_results[0]["call_id"], migrate=True)
+    assert refusal(lambda: run.fork(3, migrate=True))[1] == "effect_would_repeat"
     assert (fork.request.system, errors(fork)) == ("New.", ["not run: the run moved to a new definition"])
 
 

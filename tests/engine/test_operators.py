@@ -65,11 +65,19 @@ PROJECT = {
                 return Transition.complete()
 
         class Reads(Workflow):
-            @stage(initial=True, tools=["look"])
+            @stage(initial=True, tools=["look", "pay"])
             async def read(self):
                 await self.ask("Sure?")
                 await self.tools.look(key="first")
                 return Transition.complete(await self.tools.look(key=self.state.to))
+
+        class Steps(Workflow):
+            @stage(initial=True, tools=["look", "pay"])
+            async def steps(self):
+                for amount in (1, self.state.amount):
+                    await self.tools.look()
+                    await self.tools.pay(amount=amount if amount == 1 else self.state.amount)
+                return Transition.complete()
 
         class Booking(Workflow):
             @stage(initial=True, tools=["book", "look", "pay"])
@@ -149,7 +157,10 @@ def test_a_restart_that_enters_a_stage_afresh_needs_its_effects_acknowledged(ben
         code, message = refusal(go_on)
         assert (code, f"could repeat pay ({first_call(run)}):" in message) == ("effect_would_repeat", True)
     assert len(run.resume(first_call(run)).finish().ran) == 2
-    assert run.facts("acknowledged")[0]["call_id"] == first_call(run)
+    accepted = {"type": "acknowledged", "call_id": first_call(run), "name": "pay", "amounts": {}, "counted": True}
+    assert run.facts("acknowledged") == [accepted]
+    fork = run.fork(0, *(result["call_id"] for result in run.tool_results))
+    assert fork.run.ran["pay"] == {"count": 2, "totals": {"amount": "10"}}
     assert run.run.ran["pay"] == {"count": 2, "totals": {"amount": "10"}}
 
 
@@ -240,13 +251,40 @@ def test_a_fork_at_a_read_repeats_only_that_read(bench):
     assert run.finish().fork(seq, to="new").drain().ran == [("look", {"key": "new"})]
 
 
-@pytest.mark.parametrize("at", ["model_response", "approval_requested", "dispatched"])
+@pytest.mark.parametrize("at", ["model_response", "approval_requested", "dispatched", "outcome_unknown"])
 def test_a_model_that_was_told_the_state_is_asked_again(bench, at):
     run = bench.start("told", state=WIRE).reply(call("refund", amount=1, note="old")).vote("ann")
-    seq = run.last(at)
-    fork = run.finish(REFUSED, "error").reply("Sorry.").fork(seq, to="new")
+    seq = run.finish(REFUSED, "unknown").last(at)
+    fork = run.resolve(False).reply("Sorry.").fork(seq, to="new")
     assert (fork.route, fork.request.system, fork.facts("answered")) == ("model", "Refund new.", [])
-    assert "changed the state" in fork.request.messages[-1].results[0].text
+    said = "not run: an operator has changed the state, so ask again with the values that it has now"
+    assert fork.request.messages[-1].results[0].text == f'{{"error":"{said}"}}'
+
+
+def test_calls_that_came_after_an_edit_are_not_made_again(bench):
+    model = bench.start("told", state=WIRE).reply("").reply("").reply("").edit(to="new").resume()
+    assert model.reply(call("refund", amount=1)).expire().resume().paused_for == "approval"
+    body = bench.start("wire", state={**WIRE, "ask": True, "screen": True, "gated": True}).edit(to="new")
+    assert body.send("yes").finish().expire().resume().paused_for == "approval"
+
+
+def test_a_resume_after_an_edit_goes_back_no_further_than_an_effect(bench):
+    run = bench.start("steps", state=WIRE).finish().finish().finish().finish(REFUSED, "error")
+    assert [name for name, _ in run.edit(amount=90).resume().drain().ran[4:]] == ["look", "pay"]
+
+
+def test_a_loop_that_is_not_the_first_stage_needs_its_effects_acknowledged_too(bench):
+    run = bench.start("twice").send("go").finish().send("more").send("go").finish()
+    seq, calls = run.last("moved"), [result["call_id"] for result in run.tool_results]
+    assert refusal(lambda: run.cancel().fork(seq))[0] == "effect_would_repeat"
+    assert run.fork(seq, *calls).stage == "wait"
+
+
+def test_a_fork_does_not_forget_a_payment_that_its_parent_accepted(bench):
+    first = bench.start().reply(call("pay", amount=1)).finish().reply("Done.")
+    second = first.fork(3, first_call(first)).reply("Nothing.")
+    second.forks = []  # the first run has been deleted, say
+    assert "repeat pay" in refusal(lambda: second.fork(0))[1]
 
 
 def test_a_model_that_was_not_told_the_state_keeps_its_call(bench):

@@ -18,14 +18,20 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 REPO = HERE.parents[1]
 WORK = REPO / ".tools/mutate"
+COPIED = {
+    "layers/stepward": "src/stepward",
+    "infra/stepward_infra": "tests/stepward_infra",  # or an edit to it meanwhile could fail tests, and pass for a catch
+    "tests/engine": "tests/engine",
+    "tests/support": "tests/support",
+}
 #: They are slow, or do not run the engine.
-LEFT_OUT = shutil.ignore_patterns("__pycache__", "test_interleavings.py", "test_types.py", "test_kinds.py")
+LEFT_OUT = shutil.ignore_patterns("__pycache__", "test_interleavings.py", "test_types.py", "test_kinds.py", "templates")
 #: pytest's exit codes for a failed test and for an internal error, and the signals that end an endless loop.
 CAUGHT = {1, 3, -24, 24, 36, 152, 255}
 
 
 def run(patterns):
-    for source, copy in (("layers/stepward", "src/stepward"), ("tests/engine", "tests/engine"), ("tests/support",) * 2):
+    for source, copy in COPIED.items():
         shutil.rmtree(WORK / copy, ignore_errors=True)
         shutil.copytree(REPO / source, WORK / copy, ignore=LEFT_OUT)
     shutil.copy(HERE / "mutmut.toml", WORK / "pyproject.toml")

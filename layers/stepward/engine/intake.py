@@ -78,7 +78,7 @@ def _of_proposal(step: Step, proposal: CodeProposal) -> Iterator[str]:
         yield "it is not what the stage Lambda was asked for"
     if proposal.get("memo", {}).keys() - _COLLECTORS_MEMO:
         yield "it writes the memo of a runbook"
-    if step.stage.kind != "collect" and proposal.keys() & {"memo", "heard", "missing"}:
+    if not step.kind.collects and proposal.keys() & {"memo", "heard", "missing"}:
         yield "it collects slots in a stage that has none"
     if any(note["kind"] == "say" and not isinstance(note["value"], str) for note in proposal.get("notes", [])):
         yield "it says something that is not text"
@@ -95,7 +95,7 @@ def _of_proposal(step: Step, proposal: CodeProposal) -> Iterator[str]:
 
 def _of_request(step: Step, proposal: Requesting) -> Iterator[str]:
     request = proposal["request"]
-    is_free = step.stage.kind == "collect" and request["kind"] == "generate"  # reading a reply, or phrasing a question
+    is_free = step.kind.collects and request["kind"] == "generate"  # reading a reply, or phrasing a question
     if proposal.get("turns", 1) < 1 and not is_free:
         yield "it does not count its turn"
     match request["kind"]:

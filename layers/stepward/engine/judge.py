@@ -99,8 +99,7 @@ class Judge:
 
 def _first_to_finish(step: Step) -> journal.Call:
     """Only one call of a batch may end the stage, or the job could be done twice."""
-    ending = (call for call in step.lane.calls if call["name"] in step.stage.until)
-    return next(call for call in ending if "result" not in call or call["result"]["status"] == "ok")
+    return next(call for call in step.lane.calls if call["name"] in step.stage.until and "result" not in call)
 
 
 def _decision(step: Step, candidate: Candidate, found: list[Objection]) -> Decided:

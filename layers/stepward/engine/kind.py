@@ -25,6 +25,8 @@ class Kind:
     needs_message = False
     #: Whoever started the run does its work, and so may not overrule it as an operator.
     starter_works = False
+    #: Its code fills slots, so it may keep a memo, and ask the model without using up a turn.
+    collects = False
 
     # When it is compiled
 

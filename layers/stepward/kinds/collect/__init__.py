@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Collect(Code):
+    collects = True
+
     def uses_model(self, stage: Stage) -> Literal["always", "when_unsure"]:
         return "when_unsure" if stage.model == Stage.model else "always"
 

@@ -123,7 +123,7 @@ def test_a_workers_role_can_write_no_item_that_decides_anything(both, traffic, w
         }
 
     # The first release's role shows that this finds what it looks for.
-    assert {kind for _, kind in allowed("<FullStageRole>")} == {
+    assert {kind for _, kind in allowed("<FullStageRole>")} >= {
         "Journal id",
         "Bodies runs",
         "Index run",

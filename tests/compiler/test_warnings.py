@@ -340,6 +340,8 @@ def test_errors_for_a_missing_await_and_for_a_timer(tmp_path):
                 checks = [self.screen(each) for each in codes]
                 any(checks)  # SW031
                 if asyncio.gather(*checks): ...  # SW031
+                all([asyncio.gather(*checks)])  # SW031
+                if not asyncio.create_task(self.screen(1)): ...  # SW031
                 await asyncio.wait_for(self.ask("Sure?"), 2)  # SW033
                 await asyncio.wait(checks, timeout=2)  # SW033
                 async with timeout(2): ...  # SW033

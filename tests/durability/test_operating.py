@@ -299,3 +299,21 @@ def test_a_fork_that_dies_holds_its_family_until_it_cannot_be_running(shared):
     unchanged(run, 409, "family_busy", run.resume)
     shared.time.offsets[run.run_id] += 60
     assert run.resume().approve().status == "completed"
+
+
+def test_an_operator_who_forks_edits_or_replies_for_the_user_has_no_vote(shared):
+    def has_no_vote(run, operator):
+        unchanged(run, 403, "self_approval", lambda: run.approve(by=operator))
+
+    run = shared.run(GATED)
+    shared.client("eve").edit_state(run.run_id, {"note": "x"})
+    has_no_vote(run.wait(), "eve")
+    seq = run.seq
+    fork = shared.attach(shared.client("mal").fork(run.cancel().run_id, seq)["run_id"])
+    has_no_vote(fork, "mal")
+    has_no_vote(fork, "eve")
+    assert fork.approve().status == "completed"
+
+    asked = shared.run({"workflow": "gated"})
+    shared.client("mal").send(asked.run_id, "leave")
+    assert shared.time.load(asked.wait().run_id).is_party("mal")

@@ -35,6 +35,9 @@ PROJECT = {
                             len([self.tools.look()])
                         case "helper":
                             passes(self.screen(key) for key in "ab")
+                        case "held helper":
+                            checks = {key: self.screen(key) for key in "ab"}
+                            passes(checks.values())
                         case "question":
                             passes([self.ask("Sure?")])
                         case "held to the end":
@@ -56,6 +59,14 @@ PROJECT = {
                 await asyncio.sleep(0)
                 return Transition.complete([await second, await task])
 
+        class Either(Workflow):
+            @stage(tools=["look", "pay"])
+            async def work(self):
+                first, second = self.tools.look(key="a"), self.tools.look(key="b")
+                if await first or await second:
+                    await self.tools.pay(amount=5)
+                return Transition.complete()
+
         class Timed(Workflow):
             @stage()
             async def work(self):
@@ -74,7 +85,7 @@ PROJECT = {
 @pytest.mark.parametrize(
     "slip",
     [
-        *("tested", "held and tested", "held and compared", "dropped", "helper", "question"),
+        *("tested", "held and tested", "held and compared", "dropped", "helper", "held helper", "question"),
         *("held to the end", "held and gathered"),
     ],
 )
@@ -82,6 +93,10 @@ def test_a_missing_await_fails_the_stage_before_it_can_pay(bench, slip):
     run = bench.start("slips", slip).drain()
     assert (run.status, run.ran) == ("failed", [])
     assert "add `await`" in run.error["message"]
+
+
+def test_a_call_left_unmade_does_not_fail_a_body_that_has_paid(bench):
+    assert bench.start("either").drain().status == "completed"
 
 
 def test_calls_may_be_lined_up_and_left_unmade_by_a_refusal(bench):

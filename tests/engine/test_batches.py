@@ -265,7 +265,7 @@ def test_a_voter_may_go_on_to_edit_and_an_edit_that_changes_nothing_is_a_vote(be
     assert "args" not in run.vote("ann", "deny", args={"amount": 7}).facts("vote")[-1]
 
 
-EDITABLE = "Decision.interrupt({}, editable=['amount'], self_approval=call.args['amount'] < 10)"
+EDITABLE = "Decision.interrupt({}, editable=['amount', 'to'], self_approval=call.args['amount'] < 10)"
 
 
 @pytest.mark.parametrize(
@@ -279,12 +279,14 @@ EDITABLE = "Decision.interrupt({}, editable=['amount'], self_approval=call.args[
             "'a' if call.args['amount'] < 6 else 'b'", "ann", 6, 0, id="a reason that only the editor would settle"
         ),
         pytest.param("*(['a'] if call.args['amount'] < 6 else ['b', 2])", "ann", 6, 1, id="one that another will see"),
+        pytest.param("'to ' + call.args['to']", "ann", 6, None, id="the same reason with another argument"),
+        pytest.param("'to ' + call.args['to'] * (1 + (call.args['amount'] > 5))", "ann", 6, 0, id="not a quotation"),
         pytest.param("'a'", "customer", 6, None, id="the starter, who still has a vote"),
         pytest.param("'a'", "customer", 60, 0, id="the starter, who no longer has"),
     ],
 )
 def test_when_an_edit_counts_as_a_vote(bench, terms, editor, amount, votes):
-    run = ruled(bench, EDITABLE.format(terms)).vote(editor, args={"amount": amount})
+    run = ruled(bench, EDITABLE.format(terms)).vote(editor, args={"amount": amount, "to": "a (new) shop"})
     assert [each["votes"] for each in run.pending_approvals] == [votes] * (votes is not None)
 
 

@@ -1,5 +1,7 @@
 """What a stage's body may do. tests/stages/test_bodies.py replays bodies through storage and the state machine."""
 
+import re
+
 import pytest
 
 from support.projects import statuses
@@ -72,7 +74,8 @@ def test_a_tool_error_or_invalid_arguments_raise_in_the_body(bench, amount, reas
 def test_a_body_that_diverges_fails_the_run_naming_both_requests(bench):
     run = bench.start("fickle").finish()
     assert (run.status, run.error["code"], run.facts("moved")) == ("failed", "replay_diverged", [])
-    assert all(part in run.error["message"] for part in ("'work'", 'look({"key":"0"})', 'look({"key":"1"})'))
+    recorded, replayed = map(int, re.findall(r'look\(\{"key":"(\d+)"\}\)', run.error["message"]))
+    assert ("'work'" in run.error["message"], replayed) == (True, recorded + 1)
 
 
 @pytest.mark.parametrize(

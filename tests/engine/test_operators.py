@@ -3,6 +3,7 @@
 import pytest
 
 from stepward.errors import Refusal
+from stepward.kinds.runbook import requests
 from support.projects import TOOLS, call
 
 PROJECT = {
@@ -79,6 +80,15 @@ PROJECT = {
                     await self.tools.pay(amount=amount if amount == 1 else self.state.amount)
                 return Transition.complete()
 
+        class Payroll(Workflow):
+            @stage(initial=True, tools=["pay"])
+            async def each(self):
+                amounts = self.state.amounts
+                await self.ask(f"Pay {len(amounts)}?")
+                for amount in amounts:
+                    await self.tools.pay(amount=amount)
+                return Transition.complete()
+
         class Booking(Workflow):
             @stage(initial=True, tools=["book", "look", "pay"])
             async def hold(self):
@@ -112,6 +122,23 @@ def wire(amount: Decimal, ctx: ToolContext):
 def aliased(amount: int = Field(alias="sum"), to: str = Field("x", validation_alias=AliasChoices("payee", "who"))):
     """Pay."""
 ''',
+    "files": {
+        "state_machines/book.yaml": """
+            initial: work
+            nodes: {work: Work., paid: Paid.}
+            edges:
+              - from: work
+                to: paid
+                condition: [{type: manual, prompt: "Pay {state.to}?"}, {type: command, run: "true"}]
+        """,
+        "state_machines/hooked.yaml": """
+            initial: work
+            nodes:
+              work: {prompt: Work., in_hook: [{type: manual, prompt: "Pay {state.to}?"}, {type: command, run: "true"}]}
+              paid: Paid.
+            edges: [{from: work, to: paid}]
+        """,
+    },
     "policy": """
         @rule(tools=["refund"])
         def two(call, run):
@@ -245,10 +272,54 @@ def test_a_fork_that_cannot_start_afresh_is_refused_with_the_record_to_use(bench
     assert run.fork(seq).pending_approvals[0]["args"]["note"] == "old"
 
 
-def test_a_fork_at_a_read_repeats_only_that_read(bench):
+def test_a_fork_repeats_the_latest_reads_and_a_resume_only_the_one_that_failed(bench):
     run = bench.start("reads", state=WIRE).send("yes").finish()
     seq = run.seq
-    assert run.finish().fork(seq, to="new").drain().ran == [("look", {"key": "new"})]
+    assert [args["key"] for _, args in run.finish(REFUSED, "error").fork(seq, to="new").drain().ran] == ["first", "new"]
+    assert [args["key"] for _, args in run.edit(to="new").resume().drain().ran] == ["first", "old", "new"]
+
+
+def test_a_fork_inside_a_gate_does_not_pass_it_on_the_old_state(bench):
+    run = bench.start("reads", state=WIRE).send("yes").drain()
+    assert run.fork(run.last("proposed"), to="new").drain().ran[-1] == ("look", {"key": "new"})
+
+
+def test_a_loop_over_the_state_goes_on_with_the_edited_amount(bench):
+    run = bench.start("payroll", state={"amounts": [1, 9000]}).send("yes").finish().finish(REFUSED, "error")
+    assert paid(run.edit(amounts=[1, 90]).resume().drain()) == [("1", "shop"), ("9000", "shop"), ("90", "shop")]
+
+
+def test_a_loop_that_can_only_go_on_with_the_old_amount_does_not(bench):
+    run = bench.start("payroll", state={"amounts": [1, 2]}).send("yes").finish().finish(REFUSED, "error")
+    assert (run.edit(amounts=[90]).resume().error["code"], len(run.ran)) == ("replay_diverged", 2)
+    assert paid(run.edit(amounts=[1, 90]).resume().drain())[2:] == [("90", "shop")]
+
+
+def test_a_fork_at_a_question_asks_it_again_from_the_new_state(bench):
+    run = bench.start("payroll", state={"amounts": [9000]})
+    seq = run.seq
+    fork = run.cancel().fork(seq, amounts=[90, 5])
+    assert (fork.messages[-1]["content"], paid(fork.send("yes").drain())) == ("Pay 2?", [("90", "shop"), ("5", "shop")])
+
+
+def test_an_edit_drops_a_runbooks_move_with_its_sign_offs(bench):
+    run = bench.start("book", state=WIRE)
+    run.write(lambda step: requests.ask_to_move(step, "paid", "", confirmed=True)).settle().vote("ann")
+    assert run.edit(to="evil").run.last_move["reason"] == "the state was edited while this move was under way"
+    run.write(lambda step: requests.ask_to_move(step, "paid", "", confirmed=True)).settle()
+    assert (run.pending_approvals[0]["reason"], run.ran) == ("Pay evil?", [])
+
+
+def test_a_sign_off_in_a_hook_is_for_the_state_that_it_was_shown(bench):
+    run = bench.start("hooked", state=WIRE).edit(to="new")
+    assert [each["reason"] for each in run.pending_approvals] == ["Pay new?"]
+    assert refusal(lambda: run.vote("ann").edit(to="evil"))[0] == "votes_cast"
+
+
+@pytest.mark.parametrize(("data", "votes"), [(None, True), ("mallory's account", False)])
+def test_whoever_gave_a_call_its_result_has_no_vote(bench, data, votes):
+    run = unknown(bench, "agent").resolve(True, data)
+    assert run.run.is_party("resolver") != votes
 
 
 @pytest.mark.parametrize("at", ["model_response", "approval_requested", "dispatched", "outcome_unknown"])

@@ -66,7 +66,7 @@ class BenchRun:
         self.write(lambda step: step.add(started))
         if message:
             self.write(lambda step: step.add({"type": "message", "text": message}))
-        self.write(lambda step: advance.begin(step, {}, resuming=False))
+        self.write(lambda step: advance.begin(step, {"policy": "1"}, resuming=False))
         self.settle()
 
     def write(self, decide):
@@ -131,7 +131,7 @@ class BenchRun:
 
     def edit(self, by="operator", **fields):
         state = self.run.state | fields
-        return self.write(lambda step: operators.edit_state(step.draft, step.graph, state, by)).settle()
+        return self.write(lambda step: operators.edit_state(step, state, by)).settle()
 
     def goto(self, stage, by="operator", acknowledge=()):
         history = self.history
@@ -139,7 +139,9 @@ class BenchRun:
 
     def resolve(self, happened, data=None, call_id=None):
         call_id = call_id or self.run.main.calls_in("unknown")[0]["id"]
-        return self.write(lambda step: resolutions.resolve(step, call_id, happened, data, lambda data: data)).settle()
+        return self.write(
+            lambda step: resolutions.resolve(step, call_id, happened, data, "resolver", lambda data: data)
+        ).settle()
 
     def cancel(self):
         return self.write(lambda step: operators.cancel(step.draft, "")).settle()
@@ -174,8 +176,8 @@ class BenchRun:
         )
         self.write(lambda step: restart(step, asked))
         if asked.changes_state:
-            self.write(lambda step: operators.edit_state(step.draft, step.graph, state, by))
-        return self.write(lambda step: advance.begin(step, {}, resuming=True)).settle()
+            self.write(lambda step: operators.edit_state(step, state, by))
+        return self.write(lambda step: advance.begin(step, {"policy": "1"}, resuming=True)).settle()
 
     def last(self, kind):
         """The `seq` of the latest record that holds such a fact, or 0."""

@@ -58,9 +58,10 @@ class Families:
             changes_state=bool(edit.state or edit.clear) and state != run.state,
             stage_began=lambda: self._stage_began(*source),
         )
-        restart(self._runs.step(draft, manifest=manifest), asked)
+        step = self._runs.step(draft, manifest=manifest)
+        restart(step, asked)
         if state != run.state:  # without an edit, `State` may still have new defaults
-            operators.edit_state(draft, manifest.graph, state, caller.principal if asked.changes_state else "")
+            operators.edit_state(step, state, caller.principal if asked.changes_state else "")
 
     def _stage_began(self, run_id: str, through: int) -> int:
         records = islice(self._journal.records(run_id), through + 1)

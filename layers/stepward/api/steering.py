@@ -152,6 +152,8 @@ class Steering:
                 fact |= {"key": ledger.sha256(dumps([caller.principal, key]))[:16], "request": sealer.mac(text)[:16]}
                 if fact["key"] in run.keys:
                     return require_same_request(run.keys[fact["key"]], fact["request"])
+            if caller.principal != run.principal:
+                fact["by"] = caller.principal
             secret = operators.awaited_reply(draft).get("sensitive")
             fact["text"] = self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer)
             return draft.add(fact)
@@ -191,7 +193,9 @@ class Steering:
 
         def decide(draft: Draft) -> None:
             seal = partial(self.sealed, draft.run)
-            resolutions.resolve(self.runs.step(draft), body.call_id, body.happened, deepcopy(body.data), seal)
+            resolutions.resolve(
+                self.runs.step(draft), body.call_id, body.happened, deepcopy(body.data), caller.principal, seal
+            )
 
         return self.change(caller, run_id, "resolve", decide)
 
@@ -228,7 +232,7 @@ class Steering:
             manifest = self.deployed(run.workflow, Conflict) if run.ending else self.runs.manifest(run)
             state = self.edited_state(run, manifest, edit, "" if run.ending else run.versions.get("stage", ""))
             if state != run.state:
-                operators.edit_state(draft, manifest.graph, state, caller.principal)
+                operators.edit_state(self.runs.step(draft, manifest=manifest), state, caller.principal)
 
         return self.change(caller, run_id, "edit", decide)
 

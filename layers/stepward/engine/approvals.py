@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from stepward.engine.step import Route, Step
 from stepward.errors import BadInput, Conflict, Forbidden
 from stepward.formats import Json
-from stepward.journal.calls import Approval, Ballot, Subject, Terms, Voter, approval_is
+from stepward.journal.calls import Approval, Ballot, Subject, Terms, approval_is
 from stepward.journal.facts import Voted
 from stepward.journal.state import Lane, Run
 from stepward.rules import Decision
-
-#: A reason that quotes an amount is the same reason once the editor has changed that amount.
-_FIGURE = re.compile(r"\d[\d,.]*")
 
 
 @dataclass(frozen=True)
@@ -61,18 +58,27 @@ def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision
         votes=[],
         reads_state=step.lane.awaits("manual") or step.manifest.tools[subject["name"]]["takes_context"],
     )
-    if "editor" in subject and _editor_counts(step.run, subject["editor"], subject["before_edit"], approval):
+    if "editor" in subject and _editor_counts(step.run, subject, approval):
         approval["votes"] = [subject["editor"]]
     call_id, name, args = subject["id"], subject["name"], subject["validated"]
     step.add({"type": "approval_requested", "call_id": call_id, "name": name, "args": args, "approval": approval})
 
 
-def _editor_counts(run: Run, editor: Voter, old: Approval, new: Approval) -> bool:
+def _editor_counts(run: Run, subject: Subject, new: Approval) -> bool:
     """An edit is a vote for the edited call. But alone, it cannot settle a reason that the editor has not seen."""
-    if old["self_approval"] and not new["self_approval"] and run.is_party(editor["by"]):
+    old = subject["before_edit"]
+    if old["self_approval"] and not new["self_approval"] and run.is_party(subject["editor"]["by"]):
         return False
-    seen, asked = ({_FIGURE.sub("#", reason) for reason in _reasons(each)} for each in (old, new))
-    return asked <= seen or any(need["approvers"] > 1 for need in new["needs"])
+    added = [reason for reason in _reasons(new) if reason not in _reasons(old)]
+    is_seen = _wording(added, subject["validated"]) <= _wording(_reasons(old), old["args"])
+    return is_seen or any(need["approvers"] > 1 for need in new["needs"])
+
+
+def _wording(reasons: list[str], args: Json) -> set[str]:
+    """The reasons without the figures and arguments that they quote, which the editor has chosen."""
+    quoted = sorted((value for value in args.values() if value and isinstance(value, str)), key=len, reverse=True)
+    pattern = "|".join([*map(re.escape, quoted), r"\d+(?:[,.]\d+)*"])
+    return {re.sub(rf"(?<!\w)(?:{pattern})(?!\w|[,.]\d)", "", reason) for reason in reasons}
 
 
 def _reasons(terms: Terms) -> list[str]:

@@ -80,5 +80,8 @@ class Kind:
 
     # In the API
 
+    def before_edit(self, step: "Step") -> None:
+        """An operator is changing the state. Give up what rests on the old one, or refuse."""
+
     def show(self, run: Run, stage: Stage, view: "responses.Run") -> None:
         """Add its own fields to the run's JSON."""

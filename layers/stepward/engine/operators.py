@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from stepward.definition.graph import Graph
 from stepward.engine import repeats
 from stepward.engine.gates import failed_guard, require_gates_ahead
+from stepward.engine.step import Step
 from stepward.errors import BadInput, Conflict
 from stepward.formats import Json
 from stepward.journal.facts import Fact
@@ -71,8 +72,8 @@ def require_editable(run: Run) -> None:
         raise Conflict("not_paused", f"{run.standing}; its state can be edited only while it is paused or failed")
 
 
-def edit_state(draft: Draft, graph: Graph, state: Json, by: str) -> None:
-    run, stage = draft.run, graph.by_name.get(draft.run.main.stage)
+def edit_state(step: Step, state: Json, by: str) -> None:
+    run, stage = step.run, step.graph.by_name.get(step.lane.stage)
     if stage and run.main.entered and not failed_guard(stage, run.state) and (missing := failed_guard(stage, state)):
         raise BadInput("invalid_state", f"the run is inside {stage.name!r}, which requires {missing!r}: cancel it")
     subjects = (each for lane in run.live_lanes() for each in (lane.sign_off, *lane.calls_in("allowed")) if each)
@@ -80,7 +81,9 @@ def edit_state(draft: Draft, graph: Graph, state: Json, by: str) -> None:
     if any(approval["votes"] and "reads_state" not in approval for approval in approvals):
         detail = "this run's Lambdas would let the votes already cast stand for the new state"
         raise Conflict("votes_cast", f"{detail}: let the approval be decided, or cancel the run and fork it")
-    draft.add({"type": "state_set", "state": state, "edited": True, "by": by})
+    if stage:  # a failed run's may be gone from the deployed definition
+        step.kind.before_edit(step)
+    step.add({"type": "state_set", "state": state, "edited": True, "by": by})
 
 
 def goto(draft: Draft, graph: Graph, target: str, by: str, history: Sequence[Fact], acknowledge: Sequence[str]) -> None:

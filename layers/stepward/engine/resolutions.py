@@ -10,7 +10,7 @@ from stepward.journal.memory import had_effect
 from stepward.journal.state import Lane, Run
 
 
-def resolve(step: Step, call_id: str, happened: bool, data: Any, seal: Callable[[Any], Any]) -> None:
+def resolve(step: Step, call_id: str, happened: bool, data: Any, by: str, seal: Callable[[Any], Any]) -> None:
     """A run that has ended can be resolved too: it must be, before a resume or a fork."""
     lane, call = _find(step.run, call_id)
     if not happened:
@@ -19,6 +19,8 @@ def resolve(step: Step, call_id: str, happened: bool, data: Any, seal: Callable[
         data = _as_returned(step, call["name"], data)
     fact = result_of(call, "ok" if happened else "error", seal(data))
     fact.update({"effect": "once", "amounts": call["amounts"], "resolved": True})
+    if happened and data is not None:
+        fact["by"] = by
     if call["phase"] == "done":
         fact["corrects"] = True
     step.on(lane.branch).add(fact)
@@ -33,16 +35,19 @@ def _find(run: Run, call_id: str) -> tuple[Lane, Call]:
                 raise Conflict("call_in_flight", "this call may still be running: wait until its claim has run out")
             if call["phase"] == "unknown":
                 return lane, call
-            if call.get("resolved") and run.status == "failed":
-                _require_nothing_since(lane, call)
+            if call.get("resolved"):
+                _require_correctable(run, lane, call)
                 return lane, call
     unknown = [call["id"] for lane in run.lanes.values() for call in lane.calls_in("unknown")]
     hint = f"the unresolved calls are {', '.join(unknown)}" if unknown else "nothing is waiting to be resolved"
     raise Conflict("not_unknown", f"the outcome of {call_id[:80]!r} is not unknown; {hint}")
 
 
-def _require_nothing_since(lane: Lane, call: Call) -> None:
+def _require_correctable(run: Run, lane: Lane, call: Call) -> None:
     """A correction makes the body forget what it did next, which is safe only if none of that had an effect."""
+    if run.status != "failed":
+        detail = f"{call['id']} has been resolved, and {run.standing}"
+        raise Conflict("not_unknown", f"{detail}: only a failed run's resolution can be corrected; or end it, and fork")
     if call in lane.calls or not lane.resolved or lane.resolved["round"] is None:
         return
     later = lane.rounds[lane.resolved["round"] + 1 :]

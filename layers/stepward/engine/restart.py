@@ -91,7 +91,7 @@ def _edited_since_request(history: Sequence[Fact]) -> bool:
 
 
 def _ask_afresh(step: Step, fact: Restarted, asked: Restart) -> None:
-    """Calls that have yet to happen were made from another state. Have them proposed again, from the new one."""
+    """What has yet to happen was asked for in another state. Have it proposed again, from the new one."""
     lane = step.lane
     if lane.calls and not lane.pending:  # a model's, which knows the state only through its instructions
         if STATE_FIELD.search(step.kind.instructions(step)):
@@ -99,14 +99,16 @@ def _ask_afresh(step: Step, fact: Restarted, asked: Restart) -> None:
                 step.add({"type": "accepted"})
             _drop_calls(step, "an operator has changed the state, so ask again with the values that it has now")
         return
+    in_body = "replayed" in lane.pending if lane.pending else bool(lane.rounds)
     calls, rounds = _calls_yet_to_happen(lane, asked.history)
-    if not calls:
+    if not calls and not (asked.changes_state and in_body):
         return
     names = {call["name"] for call in calls}
     has_effects = any(tool.effect != "read" for tool in step.graph.tools if tool.name in names)
-    # What a body read to prepare an effect, such as a screening of the old payee, is read again too.
-    while has_effects and rounds and results_of(lane.rounds[rounds - 1]) and not had_effect(lane.rounds[rounds - 1]):
-        rounds -= 1
+    # What a body has read is read again: for a fork, or on the way to an effect. It may have screened the old payee.
+    if has_effects or asked.changes_state:
+        while rounds and results_of(lane.rounds[rounds - 1]) and not had_effect(lane.rounds[rounds - 1]):
+            rounds -= 1
     if lane.batch_had_effect or (has_effects and rounds and asked.changes_state):
         detail = f"stage {lane.stage!r} would go on with values from the old state"
         raise Conflict("state_in_use", f"{detail}: fork from record {asked.stage_began()}, where that stage began")

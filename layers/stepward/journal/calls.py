@@ -35,7 +35,7 @@ class Terms(TypedDict):
 
 
 class Approval(Terms):
-    """The fold adds `status` and, after a denial, `comment`."""
+    """The fold adds `args`, `status` and, after a denial, `comment`."""
 
     approval_id: str
     digest: str
@@ -44,6 +44,7 @@ class Approval(Terms):
     #: An edit of the state makes it "outdated" if it has votes, and even without any if the tool is given the state.
     #: One that lacks this is waited for by a policy Lambda that would not ask again.
     reads_state: NotRequired[bool]
+    args: NotRequired[Json]
     status: NotRequired[ApprovalStatus]
     comment: NotRequired[str]
 

@@ -285,7 +285,7 @@ class Fulfilled(_Fact):
     result: Any
 
 
-class UserMessage(_Fact):
+class UserMessage(_Steering):
     type: Literal["message"]
     text: str
     #: Hashes of the idempotency key, and of the request that bore it.
@@ -366,7 +366,7 @@ class OutcomeUnknown(_Finished):
     amounts: Amounts
 
 
-class ToolResult(_Finished):
+class ToolResult(_Finished, _Steering):
     type: Literal["tool_result"]
     status: Status
     data: Any

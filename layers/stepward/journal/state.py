@@ -14,7 +14,7 @@ from stepward.journal.proposals import Proposal, Request
 from stepward.ledger import GENESIS
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 4
+SHAPE = 5
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
@@ -32,6 +32,8 @@ class EarlierState(TypedDict):
 
     requests: int
     state: Json
+    #: It was edited for a restart, so those requests may rest on the next state instead, if they come out the same.
+    optional: bool
 
 
 class Frame(TypedDict):
@@ -110,6 +112,8 @@ class Lane:
     notes: list[Note] = field(default_factory=list)
     #: One for each edit by an operator.
     earlier_states: list[EarlierState] = field(default_factory=list)
+    #: The request that a restart withdrew because of an edit: by its digest, its place among the rounds.
+    withdrawn: dict[str, int] = field(default_factory=dict)
     memo: Memo = field(default_factory=lambda: Memo())
     #: The result of the latest request that no body made.
     answer: Any = None
@@ -170,7 +174,7 @@ class Run:
     principal: str = ""
     #: The backend that started the run for `principal`, if one did.
     via: str = ""
-    #: Whoever has forked, edited or moved the run, or the run that it was forked from.
+    #: Whoever has forked, edited or moved it or its parent, or has put words in the user's or a tool's mouth.
     steered_by: list[str] = field(default_factory=list)
     created_at: str = ""
     #: A keyed hash of the request that created the run.

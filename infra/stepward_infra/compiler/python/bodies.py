@@ -57,6 +57,7 @@ _TIMERS = {
     External("asyncio.timeout"): (0, "delay"),
     External("asyncio.timeout_at"): (0, "when"),
 }
+_STARTERS = [External(f"asyncio.{name}") for name in ("gather", "create_task", "ensure_future")]
 _FOLDS = {External(f"builtins.{name}") for name in ("all", "any", "sum", "min", "max")}
 #: Paths into data are followed this far, so that `node = node.parent` settles.
 _DEEPEST_PATH = 3
@@ -72,7 +73,7 @@ class _Is(Enum):
     AWAITABLE = auto()
     #: A list, or the like, of nothing but awaitables.
     AWAITABLES = auto()
-    #: What `asyncio.gather` gives. Its work is done even if it is dropped.
+    #: What `asyncio.gather` gives, or a task. Its work is done even if it is dropped.
     GATHERED = auto()
 
 
@@ -244,7 +245,8 @@ class _Reader:
             step = node.slice.value if isinstance(node.slice, ast.Constant) else None
             return {each.at(step) if isinstance(each, Data) else UNKNOWN for each in self._values(frame, node.value)}
         if items := items_of(node):
-            return {_Is.AWAITABLES if _is_awaitable(each) else UNKNOWN for each in self._any(frame, items)} or {UNKNOWN}
+            found = self._any(frame, items) or {UNKNOWN}
+            return {_Is.AWAITABLES if _is_awaitable(each) or each is _Is.GATHERED else UNKNOWN for each in found}
         if isinstance(node, ast.IfExp):
             return self._any(frame, (node.body, node.orelse))
         if isinstance(node, ast.BoolOp):
@@ -290,7 +292,7 @@ class _Reader:
                 results |= self._invoke(callee, args, keywords)
             elif isinstance(callee, _Tool) or callee is _Is.ASYNC_METHOD:
                 results.add(_ToolCall(callee.name) if isinstance(callee, _Tool) else _Is.AWAITABLE)
-            elif callee == External("asyncio.gather"):
+            elif callee in _STARTERS:
                 results.add(_Is.GATHERED)
             elif isinstance(callee, Data) and callee.path[-1:] == ("get",) and call.args:
                 key = call.args[0].value if isinstance(call.args[0], ast.Constant) else None

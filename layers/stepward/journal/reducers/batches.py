@@ -6,7 +6,7 @@ from stepward.journal.calls import Approval, Voter
 from stepward.journal.facts import CallFact, Decided, ResultFact, Voted
 from stepward.journal.history import excerpt
 from stepward.journal.memory import ShownResult
-from stepward.journal.reducers.shared import fulfil, remember, rewind, spent, wake
+from stepward.journal.reducers.shared import fulfil, remember, rewind, spent, steered, wake
 from stepward.journal.state import Lane, Run, count_call
 
 
@@ -22,6 +22,7 @@ def of_call(run: Run, lane: Lane, fact: CallFact) -> None:
                 lane.sign_off = {"id": fact["call_id"], "n": n, "name": fact["name"], "validated": fact["args"]}
             subject = lane.subject(fact["call_id"])
             subject["approval"] = {**fact["approval"], "status": "approved" if _is_met(fact["approval"]) else "open"}
+            subject["approval"]["args"] = fact["args"]
             subject.pop("editor", None)
         case "approval_expired":
             pass
@@ -94,6 +95,7 @@ def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
             lane.then = None if lane.then and "target" in lane.then else lane.then  # no handoff undoes a finished job
     if fact.get("resolved"):
         call["resolved"] = True
+        steered(run, fact.get("by"))
         if not lane.calls_in("unknown"):
             wake(run, lane)
     if len(lane.calls_in("done")) == len(lane.calls):

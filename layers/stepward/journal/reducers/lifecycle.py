@@ -53,6 +53,7 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
     if not keeps_counts:
         run.visits.pop(main.stage, None)
     if "rounds" in fact:
+        _withdraw(main)
         rewind(main, fact["rounds"])
     if fact.get("migrated"):
         run.lanes = {"": Lane(main.stage, history=main.history, forgotten=main.forgotten, past_breakpoint=True)}
@@ -74,6 +75,13 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
             call.update({"id": f"{call['ref']}-{fact['tag']}", "phase": "proposed", "dispatches": 0})
             if approval_is(call, "open"):
                 del call["approval"]
+
+
+def _withdraw(lane: Lane) -> None:
+    if lane.pending and lane.awaits("calls") and "replayed" in lane.pending:
+        lane.withdrawn = {lane.pending["replayed"]["digest"]: len(lane.rounds)}
+    elif not lane.pending and lane.rounds and failed_harmlessly(lane.rounds[-1]):
+        lane.withdrawn = {lane.rounds[-1]["request"]["digest"]: len(lane.rounds) - 1}
 
 
 def of_operator(run: Run, lane: Lane, fact: OperatorFact) -> None:

@@ -65,8 +65,9 @@ def _move(run: Run, lane: Lane, fact: Moved) -> None:
 
 def _before_edit(run: Run, lane: Lane) -> None:
     # What a body has asked for so far must replay as it was, so that part still reads the old state.
+    restarting = bool(run.ending) or not run.versions
     if asked := len(lane.rounds) + bool(lane.pending and "replayed" in lane.pending):
-        lane.earlier_states.append({"requests": asked, "state": run.state})
+        lane.earlier_states.append({"requests": asked, "state": run.state, "optional": restarting})
     if lane.proposal and lane.proposal["kind"] in ("request", "exit", "settled"):
         lane.proposal = None
     for each in run.lanes.values():

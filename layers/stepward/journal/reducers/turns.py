@@ -5,7 +5,7 @@ from typing import assert_never
 from stepward.journal.calls import ProposedCall
 from stepward.journal.facts import Accepted, Fault, ModelResponded, TurnFact, UserMessage
 from stepward.journal.memory import Message
-from stepward.journal.reducers.shared import fulfil, remember, spent, wake
+from stepward.journal.reducers.shared import fulfil, remember, spent, steered, wake
 from stepward.journal.state import Lane, Outage, Run
 from stepward.limits import WINDOW
 
@@ -93,6 +93,7 @@ def _message(run: Run, lane: Lane, fact: UserMessage) -> None:
     if not (lane.pending and "replayed" in lane.pending):
         lane.message = fact["text"]
     fulfil(lane, fact["text"])
+    steered(run, fact.get("by"))
     if fact.get("key"):
         run.keys = dict([*run.keys.items(), (fact["key"], fact["request"])][-WINDOW:])
     wake(run, lane)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Coroutine, Generator
-from functools import cache
+from functools import cache, partial, wraps
 from types import CoroutineType
 from typing import Any, NoReturn, TypeVar
 
@@ -27,6 +27,9 @@ class Awaits:
 
     def missed(self, what: str) -> None:
         self.mistake = self.mistake or DefinitionError(f"the body never awaits {what}: add `await`")
+
+    def watching(self, what: str, function: Callable[..., Coroutine[Any, Any, T]]) -> Callable[..., "Pending[T]"]:
+        return wraps(function)(lambda *args, **keywords: Pending(self, what, partial(function, *args, **keywords)))
 
     def settle(self) -> None:
         """The body has returned."""
@@ -71,7 +74,7 @@ class Pending(Coroutine[Any, Any, T]):
 
 
 def _never_awaited(coroutine: "CoroutineType[Any, Any, Any]") -> None:
-    """`self.ask`, or any other `async def` that was given `self`, answers to that replay."""
+    """Any other `async def` that was given `self` answers to that replay."""
     for value in coroutine.cr_frame.f_locals.values() if coroutine.cr_frame else ():
         if isinstance(value, Workflow) and isinstance(awaits := getattr(value._visit, "awaits", None), Awaits):
             awaits.missed(coroutine.__name__)

@@ -1,12 +1,14 @@
 """From one replay of a body to a proposal: its next request, or the exit that it returned."""
 
+import inspect
+from functools import partial
 from typing import Any
 
 from stepward.engine.state_checks import checked_state
 from stepward.engine.step import Step
 from stepward.formats import Json, dumps
 from stepward.journal.memory import Memo
-from stepward.journal.proposals import CodeProposal, Diverging, Exiting, Progress, Requesting
+from stepward.journal.proposals import CodeProposal, Diverging, Exiting, Progress, Request, Requesting
 from stepward.kinds.code.replay import Diverged, Visit
 from stepward.values.frozen import freeze
 from stepward.values.plain import plain
@@ -15,9 +17,9 @@ from stepward.workflow import CodeStage, Transition
 
 def play(step: Step, workflow: Any, progress: Progress) -> CodeProposal:
     slots = progress.get("slots", step.run.slots)
-    visit = Visit(step.run, step.lane, step.now, _typed(step, workflow, slots, progress.get("memo", step.lane.memo)))
+    typed = _typed(step, workflow, slots, progress.get("memo", step.lane.memo))
     try:
-        request, returned = visit.play(lambda: getattr(workflow, step.lane.stage).body(workflow(visit)))
+        visit, request, returned = _replay(step, workflow, typed)
     except Diverged as error:
         return Diverging(kind="diverged", message=str(error))
     proposal: Requesting | Exiting
@@ -30,6 +32,37 @@ def play(step: Step, workflow: Any, progress: Progress) -> CodeProposal:
     if visit.new_notes:
         proposal["notes"] = visit.new_notes
     return proposal
+
+
+def _replay(step: Step, workflow: Any, slots: Any) -> tuple[Visit, Request | None, Any]:
+    """After an edit and a restart, the body reads only the new state if it can, so that it holds no old value."""
+    lane = step.lane
+
+    def replay(visit: Visit) -> tuple[Visit, Request | None, Any]:
+        return visit, *visit.play(partial(getattr(workflow, lane.stage).body, _instance(workflow, visit)))
+
+    needed = [each for each in lane.earlier_states if not each["optional"]]
+    visit = Visit(step.run, lane, step.now, slots, needed)
+    try:
+        return replay(visit)
+    except (Diverged, Exception):
+        if visit.caught_up or needed == lane.earlier_states:
+            raise
+    visit, request, returned = replay(Visit(step.run, lane, step.now, slots, lane.earlier_states))
+    if request and lane.withdrawn.get(request["replayed"]["digest"]) == len(lane.rounds):
+        raise Diverged(
+            f"stage {lane.stage!r} would ask for {request['replayed']['what']} as it did before the edit, because its "
+            "earlier requests rest on the old state. Edit only what those did not use, or fork from where it began"
+        )
+    return visit, request, returned
+
+
+def _instance(workflow: Any, visit: Visit) -> Any:
+    """Its async methods, like its tools, give what cannot be tested without an `await`."""
+    instance = workflow(visit)
+    for name, _ in inspect.getmembers_static(workflow, inspect.iscoroutinefunction):
+        setattr(instance, name, visit.awaits.watching(name, getattr(instance, name)))
+    return instance
 
 
 def _exit(step: Step, workflow: Any, returned: Transition, progress: Progress) -> Exiting:

@@ -13,10 +13,10 @@ from typing import Any, Literal
 from stepward import limits
 from stepward.errors import InvalidValue, ModelError, ToolError, UnstoredResult
 from stepward.formats import dumps
-from stepward.journal.memory import Note
+from stepward.journal.memory import Note, had_effect
 from stepward.journal.proposals import Generate, Request
 from stepward.journal.state import EarlierState, Lane, Run
-from stepward.kinds.code.awaits import Awaits, Pending
+from stepward.kinds.code.awaits import Awaits
 from stepward.ledger import sha256
 from stepward.rules import MAX_WAIT
 from stepward.values.frozen import freeze
@@ -71,20 +71,17 @@ class _Tools:
                 raise UnstoredResult(f"{name}: {result['data']['unstored']}")
             return freeze(result["data"])
 
-        return lambda *positional, **args: Pending(
-            self._visit.awaits, f"self.tools.{name}", lambda: call(*positional, **args)
-        )
+        return self._visit.awaits.watching(f"self.tools.{name}", call)
 
 
 class Visit:
     """What `self` offers a body, for one replay."""
 
-    def __init__(self, run: Run, lane: Lane, now: float, slots: Any) -> None:
+    def __init__(self, run: Run, lane: Lane, now: float, slots: Any, earlier: list[EarlierState]) -> None:
         self.state: Any = None
-        self._states: list[EarlierState] = [
-            *lane.earlier_states,
-            {"requests": len(lane.rounds) + 1, "state": run.state},
-        ]
+        self._states = [*earlier, EarlierState(requests=len(lane.rounds) + 1, state=run.state, optional=False)]
+        #: Whether it has got past all that is recorded.
+        self.caught_up = False
         self.slots = slots
         self.message = lane.message
         self.tools = _Tools(self)
@@ -105,12 +102,12 @@ class Visit:
         task = asyncio.ensure_future(self._awaited(body), loop=loop)
         try:
             for index, recorded in enumerate([*self._lane.rounds, None]):
-                self._replaying = index < len(self._lane.rounds)
+                self._replaying, self.caught_up = recorded is not None, recorded is None
                 self.state = freeze(next(each["state"] for each in self._states if index < each["requests"]))
                 loop.run_until_idle()
                 if self._divergence:
                     raise Diverged(self._divergence)
-                if self.awaits.mistake and not (self.awaits.only_left_over and _gives_up(task)):
+                if self.awaits.mistake and not (self.awaits.only_left_over and self._may_leave_calls(task)):
                     raise self.awaits.mistake
                 if task.done():
                     returned = task.result()
@@ -129,6 +126,10 @@ class Visit:
             raise AssertionError("the last round returns")
         finally:
             self._abandon(loop)
+
+    def _may_leave_calls(self, task: asyncio.Future[Any]) -> bool:
+        """To fail a body that has had its effect and returned would only invite that effect again."""
+        return _gives_up(task) or (task.done() and any(map(had_effect, self._lane.rounds)))
 
     async def _awaited(self, body: Callable[[], Awaitable[Any]]) -> Any:
         returned = await body()

@@ -55,5 +55,8 @@ class Runbook(Kind):
         node, parameters = nodes.node_of(step.stage), {"type": "object", "properties": {"note": _NOTE}}
         return [ToolSchema(HANDOFF_PREFIX + to, nodes.describe_exit(node, to), parameters) for to in node["exits"]]
 
+    def before_edit(self, step: Step) -> None:
+        moves.before_edit(step)
+
     def show(self, run: Run, stage: Stage, view: "responses.Run") -> None:
         view["node"] = node_view(run, stage)

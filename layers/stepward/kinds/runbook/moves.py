@@ -12,6 +12,7 @@ from stepward.engine import approvals
 from stepward.engine.gates import state_field
 from stepward.engine.prompt import STATE_FIELD, fill
 from stepward.engine.step import Route, Step
+from stepward.errors import Conflict
 from stepward.formats import Json, dumps
 from stepward.journal.calls import Call, ProposedCall, Subject, approval_is
 from stepward.journal.facts import Checked, Ending, MoveEnded
@@ -126,6 +127,19 @@ def block(step: Step, check: str | None, reason: str) -> Route | None:
     if move["attempt"] < node_of(step.stage)["exits"][move["to"]]["max_attempts"]:
         return None
     return step.fall_back("on_max_turns", f"attempt {move['attempt']} to move to {move['to']!r} was the last: {reason}")
+
+
+def before_edit(step: Step) -> None:
+    """Checks passed, and people signed off, for the old state. A move can begin again, but hooks have effects."""
+    lane = step.lane
+    if "move" in lane.memo:
+        if not _is_stale(step) and not step.run.ending:  # a restart ends it anyway
+            end_move(step, reason="the state was edited while this move was under way")
+        return
+    signed = any(result["evidence"] == "human" for result in lane.memo.get("entry", []))
+    if signed and nodes.due(step.stage, lane):
+        detail = f"the `in_hook` of {lane.stage!r} has been signed off for this state, and is not finished"
+        raise Conflict("votes_cast", f"{detail}: let it finish, or fork the run from before that node")
 
 
 def _why(failure: CheckResult) -> str:

@@ -306,12 +306,11 @@ def test_an_operator_who_forks_edits_or_replies_for_the_user_has_no_vote(shared)
         unchanged(run, 403, "self_approval", lambda: run.approve(by=operator))
 
     run = shared.run(GATED)
-    shared.client("eve").edit_state(run.run_id, {"note": "x"})
-    has_no_vote(run.wait(), "eve")
     seq = run.seq
     fork = shared.attach(shared.client("mal").fork(run.cancel().run_id, seq)["run_id"])
     has_no_vote(fork, "mal")
-    has_no_vote(fork, "eve")
+    shared.client("eve").edit_state(fork.run_id, {"note": "x"})
+    has_no_vote(fork.wait(), "eve")
     assert fork.approve().status == "completed"
 
     asked = shared.run({"workflow": "gated"})

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from support.bench import BENCHES, Bench
@@ -10,4 +12,7 @@ def bench(request, tmp_path_factory):
     if name not in BENCHES:
         BENCHES[name] = Bench(tmp_path_factory.mktemp("project"), **request.module.PROJECT)
     BENCHES[name].judge._shapes.clear()
-    return BENCHES[name]
+    with pytest.MonkeyPatch.context() as patch:
+        for module in BENCHES[name].shared.items():  # policy imports the types that a shape names
+            patch.setitem(sys.modules, *module)
+        yield BENCHES[name]

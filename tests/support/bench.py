@@ -9,6 +9,7 @@ run.finish().reply("Paid.")                   # the tools return, and the model 
 
 import copy
 import json
+import sys
 from importlib import import_module
 
 from stepward.engine import advance, approvals, operators, repeats, resolutions
@@ -37,7 +38,10 @@ class Bench:
     def __init__(self, root, **sources):
         self.manifests = compile_project(write_project(root, **sources)).manifests
         with project_modules(root):
+            if "shared" in sources:
+                import_module("functions.shared.types")
             self.judge = Judge(declared("functions.policy", Rule), lambda root, tokens: [])
+            self.shared = {name: sys.modules[name] for name in sys.modules if name.startswith("functions")}
             self.workflows = {}
             for name, manifest in self.manifests.items():
                 module, _, attribute = manifest.source.partition(":")

@@ -38,7 +38,7 @@ def is_covered(subject: Subject, digest: str, interrupts: list[Decision]) -> boo
     )
 
 
-def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision]) -> None:
+def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision], *, reads_state: bool) -> None:
     """Open an approval, unless the subject is covered. It never asks for less than the one that it replaces."""
     if is_covered(subject, digest, interrupts):
         return
@@ -56,7 +56,7 @@ def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision
         timeout=timeout,
         until=step.now + timeout,
         votes=[],
-        reads_state=step.lane.awaits("manual") or step.manifest.tools[subject["name"]]["takes_context"],
+        reads_state=reads_state,
     )
     if "editor" in subject and _editor_counts(step.run, subject, approval):
         approval["votes"] = [subject["editor"]]

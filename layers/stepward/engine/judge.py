@@ -52,7 +52,8 @@ class Judge:
         if rejection := next((fact for fact in decided if fact["decision"] == "reject"), None):
             return _stop(step, "on_policy_rejected", rejection["reason"])
         for (call, checked), found in verdicts:
-            approvals.request(step, call, checked.digest, [each.decision for each in found])
+            reads_state = step.manifest.tools[call["name"]]["takes_context"]
+            approvals.request(step, call, checked.digest, [each.decision for each in found], reads_state=reads_state)
         return None
 
     def still_allows(self, step: Step, due: Sequence[journal.Call]) -> bool:

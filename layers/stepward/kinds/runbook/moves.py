@@ -133,7 +133,8 @@ def before_edit(step: Step) -> None:
     """Checks passed, and people signed off, for the old state. A move can begin again, but hooks have effects."""
     lane = step.lane
     if "move" in lane.memo:
-        if not _is_stale(step) and not step.run.ending:  # a restart ends it anyway
+        begun = lane.memo["move"]["results"] or lane.calls
+        if begun and not _is_stale(step) and not step.run.ending:  # a restart ends it anyway
             end_move(step, reason="the state was edited while this move was under way")
         return
     signed = any(result["evidence"] == "human" for result in lane.memo.get("entry", []))
@@ -262,7 +263,7 @@ def _ask_approvers(step: Step, check: Check) -> Subject:
     ask, prompt = step.lane.memo["running"]["ask"], fill(check["prompt"], step.run.state).strip()
     terms = Decision.interrupt(prompt, check.get("approvers", 1), check.get("group"), check.get("timeout", DAY))
     subject = Subject(id=ask, n=step.run.call_count - 1, name="manual", validated=_case(step))
-    approvals.request(step, subject, "", [terms])
+    approvals.request(step, subject, "", [terms], reads_state=bool(STATE_FIELD.search(check["prompt"])))
     return step.lane.subject(ask)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from stepward import rule
 from stepward.engine import approvals, dispatch
 from stepward.engine.judge import Judge
 from stepward.errors import Refusal
@@ -256,6 +257,28 @@ def test_an_edit_keeps_the_other_arguments_exactly(bench, sent):
 def test_an_argument_can_be_added_to_a_call_that_was_sent_with_none(bench):
     run = ruled(bench, "Decision.interrupt('a', editable=['key'])", "None", {"name": "look", "args": " "})
     assert run.vote("ann", args={"key": "b"}).drain().ran == [("look", {"key": "b"})]
+
+
+def test_an_edit_that_validates_to_the_same_arguments_does_not_end_the_vote(bench):
+    run = ruled(bench, "Decision.interrupt('a', 2, editable=['amount'])").vote("ann", args={"amount": 5})
+    assert [(each["votes"], each["required"]) for each in run.pending_approvals] == [(1, 2)]
+
+
+def test_the_longest_quotation_in_a_reason_is_the_one_that_is_passed_over(bench):
+    run = ruled(bench, "Decision.interrupt('to ' + call.args['to'], editable=['to'])")
+    assert run.vote("ann", args={"to": "5 High Street"}).route == "tool:pay"
+
+
+def test_a_call_that_waits_for_nothing_is_put_to_a_rule_once(bench, monkeypatch):
+    asked = []
+    monkeypatch.setattr(bench, "judge", Judge([rule(lambda call, run: asked.append(call.name))], None))
+    assert (bench.start().reply(call("look")).route, asked) == ("tool:look", ["look"])
+
+
+def test_a_result_that_could_not_be_stored_is_marked_so(bench):
+    run = bench.start().reply(call("look"))
+    run.settle({"c4_0": {"state": "done", "finished": {"status": "ok", "data": "why", "unstored": True}}})
+    assert run.facts("tool_result")[0]["unstored"] is True
 
 
 def test_a_voter_may_go_on_to_edit_and_an_edit_that_changes_nothing_is_a_vote(bench):

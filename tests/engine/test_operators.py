@@ -261,9 +261,10 @@ def test_a_fork_with_a_new_payee_screens_and_pays_that_payee(bench, at):
     assert (fork.status, fork.ran[0], paid(fork)) == ("completed", ("look", {"key": "new"}), [("9000", "new")])
 
 
-def test_a_fork_that_cannot_start_afresh_is_refused_with_the_record_to_use(bench):
+@pytest.mark.parametrize("at", ["proposed", "decision"])
+def test_a_fork_that_cannot_start_afresh_is_refused_with_the_record_to_use(bench, at):
     run = bench.start("wire", state={**WIRE, "ask": True, "gated": True}).send("yes")
-    seq, began = run.seq, run.last("moved")
+    seq, began = run.last(at), run.last("moved")
     assert refusal(lambda: run.cancel().fork(seq, to="new")) == (
         "state_in_use",
         f"stage 'send' would go on with values from the old state: fork from record {began}, where that stage began",
@@ -293,6 +294,11 @@ def test_a_loop_that_can_only_go_on_with_the_old_amount_does_not(bench):
     run = bench.start("payroll", state={"amounts": [1, 2]}).send("yes").finish().finish(REFUSED, "error")
     assert (run.edit(amounts=[90]).resume().error["code"], len(run.ran)) == ("replay_diverged", 2)
     assert paid(run.edit(amounts=[1, 90]).resume().drain())[2:] == [("90", "shop")]
+
+
+def test_a_resume_after_an_edit_does_not_ask_an_open_question_again(bench):
+    run = bench.start("payroll", state={"amounts": [9000]}).expire().edit(amounts=[90]).resume()
+    assert (len(run.facts("said")), paid(run.send("yes").drain())) == (1, [("90", "shop")])
 
 
 def test_a_fork_at_a_question_asks_it_again_from_the_new_state(bench):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from stepward.definition.graph import Graph
 from stepward.engine import repeats
@@ -82,12 +83,8 @@ def _needs_fresh_counts(step: Step, history: Sequence[Fact]) -> bool:
 
 
 def _edited_since_request(history: Sequence[Fact]) -> bool:
-    for fact in reversed(history):
-        if fact["type"] in ("requested", "model_response"):
-            break
-        if fact["type"] == "state_set" and fact.get("edited"):
-            return True
-    return False
+    since = takewhile(lambda fact: fact["type"] not in ("requested", "model_response"), reversed(history))
+    return any(fact.get("edited") for fact in since)
 
 
 def _ask_afresh(step: Step, fact: Restarted, asked: Restart) -> None:

@@ -41,7 +41,7 @@ class Approval(Terms):
     digest: str
     until: float
     votes: list[Voter]
-    #: An edit of the state makes it "outdated" if it has votes, and even without any if its tool or prompt reads the state.
+    #: A state edit makes it "outdated" if it has votes, and even without any if its tool or prompt reads the state.
     #: One that lacks this is waited for by a policy Lambda that would not ask again.
     reads_state: NotRequired[bool]
     args: NotRequired[Json]

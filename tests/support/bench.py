@@ -52,6 +52,18 @@ class Bench:
         return BenchRun(self, workflow, message, state or {}, principal)
 
 
+class _Step(Step):
+    """It fails where a fault would otherwise have policy go round for ever."""
+
+    passes = 0
+
+    @property
+    def kind(self):
+        self.passes += 1
+        assert self.passes < 500, "policy makes no progress"
+        return super().kind
+
+
 class BenchRun:
     """Stage bodies run for real. The test plays the model, the tools and the people, in the main lane."""
 
@@ -75,7 +87,7 @@ class BenchRun:
 
     def write(self, decide):
         """Append one record. As in a Lambda, a refusal leaves the run as it was."""
-        step = Step(Draft(Run.from_json(_copy(self.run.to_json())), self.now), self.manifest, KINDS)
+        step = _Step(Draft(Run.from_json(_copy(self.run.to_json())), self.now), self.manifest, KINDS)
         decide(step)
         self.run = step.run
         self.records += [step.draft.facts] if step.draft.facts else []
@@ -87,6 +99,7 @@ class BenchRun:
     def settle(self, outcomes=None):
         """Step policy, and the stage's own code, until a model, a tool or a person is due."""
         while not self.run.ending:
+            assert len(self.records) < 2000, "the run makes no progress"
             self.write(lambda step: self.decide(step, outcomes))
             if self.route == "stage":
                 workflow = self.bench.workflows[self.run.workflow]

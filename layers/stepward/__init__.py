@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from stepward.errors import Breach, DefinitionError, StepwardError, ToolError, UnstoredResult
     from stepward.hooks import HookEvent, on
     from stepward.integrations import Aborted, Complete, Yield, as_tool
-    from stepward.rules import Call, Decision, RunInfo, rule
+    from stepward.invariants import After, Limit, OncePer
+    from stepward.rules import Call, Decision, PastCall, RunInfo, rule
     from stepward.tools import Detokenise, ToolContext, tool
     from stepward.vault.detectors import Detector
     from stepward.workflow import Agent, Budget, Parallel, Transition, Vaulted, Workflow, stage
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Aborted",
+    "After",
     "Agent",
     "ApiError",
     "Breach",
@@ -29,7 +31,10 @@ __all__ = [
     "Detector",
     "Detokenise",
     "HookEvent",
+    "Limit",
+    "OncePer",
     "Parallel",
+    "PastCall",
     "RunInfo",
     "StepwardError",
     "ToolContext",
@@ -52,7 +57,8 @@ _MODULES = {
     "errors": ("Breach", "DefinitionError", "StepwardError", "ToolError", "UnstoredResult"),
     "hooks": ("HookEvent", "on"),
     "integrations": ("Aborted", "Complete", "Yield", "as_tool"),
-    "rules": ("Call", "Decision", "RunInfo", "rule"),
+    "invariants": ("After", "Limit", "OncePer"),
+    "rules": ("Call", "Decision", "PastCall", "RunInfo", "rule"),
     "tools": ("Detokenise", "ToolContext", "tool"),
     "vault.detectors": ("Detector",),
     "workflow": ("Agent", "Budget", "Parallel", "Transition", "Vaulted", "Workflow", "stage"),

@@ -7,6 +7,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal, overload
 
+from stepward import limits
 from stepward.definition.graph import DAY
 from stepward.errors import DefinitionError
 from stepward.values.hints import did_you_mean
@@ -16,9 +17,9 @@ MAX_WAIT = 360 * DAY  # an execution lasts a year at most
 
 @dataclass(frozen=True)
 class Decision:
-    """A rule's verdict. Reject beats interrupt, and interrupt beats allow."""
+    """A rule's verdict. A rejection beats all others. Every interrupt and confirmation must be satisfied."""
 
-    kind: Literal["allow", "reject", "interrupt"]
+    kind: Literal["allow", "reject", "interrupt", "confirm"]
     reason: str = ""
     approvers: int = 1
     group: str | None = None
@@ -35,6 +36,13 @@ class Decision:
     def reject(cls, reason: str) -> "Decision":
         """Stop the call, and the rest of its batch."""
         return cls("reject", str(reason))
+
+    @classmethod
+    def confirm(cls, question: str) -> "Decision":
+        """Hold the call until the run's owner answers this question with a plain yes."""
+        if not (isinstance(question, str) and question.strip() and len(question) <= limits.QUESTION_CHARS):
+            raise DefinitionError(f"Decision.confirm: the question must be 1 to {limits.QUESTION_CHARS} characters")
+        return cls("confirm", question)
 
     @classmethod
     def interrupt(
@@ -69,6 +77,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class PastCall:
+    """A call that has run. `result` is what its tool really returned, as JSON, or None if that is not known."""
+
+    call_id: str
+    name: str
+    args: Mapping[str, Any]
+    status: Literal["ok", "error", "unknown"]
+    result: Any
+    #: It was made before this run was forked.
+    inherited: bool = False
+
+
+@dataclass(frozen=True)
 class RunInfo:
     """What a rule may know of the run."""
 
@@ -80,6 +101,15 @@ class RunInfo:
     _ran: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
     #: The project's tools. With None, as in a rule's unit test, any name is taken.
     _tools: Collection[str] | None = field(default=None, repr=False)
+    #: This turn's calls, of every tool.
+    batch: Sequence[Call] = ()
+    _calls: Mapping[str, Sequence[PastCall]] = field(default_factory=dict, repr=False)
+
+    def calls(self, tool: str) -> Sequence[PastCall]:
+        """The latest ten calls of a tool that the rule `reads`, oldest first."""
+        if tool not in self._calls:
+            raise DefinitionError(f"run.calls: add reads=[{tool!r}] to the rule")
+        return self._calls[tool]
 
     def total(self, tool: str, argument: str) -> Decimal:
         """The sum of a numeric argument ("amount", "payment.amount") over earlier calls that ran, or may have."""
@@ -107,6 +137,7 @@ class Rule:
 
     function: Judge
     tools: tuple[str, ...] | None
+    reads: tuple[str, ...] = ()
 
     def __call__(self, call: Call, run: RunInfo) -> Any:
         return self.function(call, run)
@@ -119,9 +150,11 @@ class Rule:
 @overload
 def rule(function: Judge, /) -> Rule: ...
 @overload
-def rule(*, tools: Sequence[str] | None = None) -> Callable[[Judge], Rule]: ...
-def rule(function: Judge | None = None, /, *, tools: Sequence[str] | None = None) -> Any:
+def rule(*, tools: Sequence[str] | None = None, reads: Sequence[str] = ()) -> Callable[[Judge], Rule]: ...
+def rule(function: Judge | None = None, /, *, tools: Sequence[str] | None = None, reads: Sequence[str] = ()) -> Any:
     """Declare a rule in `functions/policy.py`, for the named tools or for all. One that raises rejects the call.
+
+    `reads` names the tools whose history it asks `run.calls` for.
 
     Example:
         @rule(tools=["issue_refund"])
@@ -134,10 +167,13 @@ def rule(function: Judge | None = None, /, *, tools: Sequence[str] | None = None
     names = None if tools is None else (tools,) if isinstance(tools, str) else tuple(tools)
     if names is not None and not (names and all(isinstance(name, str) for name in names)):
         raise DefinitionError("@rule: name at least one tool, by string, or leave `tools` out to judge them all")
+    read = (reads,) if isinstance(reads, str) else tuple(reads)
+    if not all(isinstance(name, str) for name in read):
+        raise DefinitionError('@rule: name each tool that it reads by string: reads=["name"]')
 
     def declare(function: Judge) -> Rule:
         if inspect.iscoroutinefunction(function):
             raise DefinitionError(f"rule {function.__name__}: a rule cannot be async; write it with `def`")
-        return Rule(function, names)
+        return Rule(function, names, read)
 
     return declare(function) if function else declare

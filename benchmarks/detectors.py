@@ -51,7 +51,10 @@ def milliseconds(scanner: Scanner, text: str) -> float:
 
 def main() -> None:
     small, large = map(inputs, SIZES)
-    default, everything = Scanner(DEFAULTS), Scanner([*DEFAULTS, "postcode", "email", "phone"])
+    default, everything = (
+        Scanner(DEFAULTS),
+        Scanner(["card", "iban", "nhs", "nino", "ssn", "postcode", "email", "phone"]),
+    )
     print("| Text | 100 KB, ms | 1 MB, ms | Ratio | 1 MB, all eight, ms |\n|---|--:|--:|--:|--:|")
     for name, text in large.items():
         short, long = milliseconds(default, small[name]), milliseconds(default, text)

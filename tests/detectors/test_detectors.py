@@ -17,7 +17,7 @@ from stepward.vault.detectors import DEFAULTS, TOKEN, Scanner, to_specs
 
 CARD = "4111111111111111"
 IBAN_IN_HEX = "de89370400440532013000"
-ALL = [*DEFAULTS, "postcode", "email", "phone"]
+ALL = [*DEFAULTS, "nhs", "postcode", "email", "phone"]
 
 
 def shown(category, value):
@@ -152,8 +152,8 @@ def test_a_value_may_touch_letters(category, value, place):
 )
 def test_escapes_around_and_inside_a_value(category, written, place):
     found = f"[{category} {written.replace('-', '')}]"
-    assert scan(place.format(written)) == place.format(found)
-    assert scan(f"{written[:4]}\x1b[1;31m{written[4:8]}\x1b[0m{written[8:]}") == found
+    assert scan(place.format(written), ALL) == place.format(found)
+    assert scan(f"{written[:4]}\x1b[1;31m{written[4:8]}\x1b[0m{written[8:]}", ALL) == found
 
 
 @pytest.mark.parametrize(
@@ -241,6 +241,30 @@ def test_detectors_are_chosen_by_name():
     assert scan(text) == f"[CARD {CARD}] me@example.com"
     assert scan(text, ["EMAIL"]) == f"{CARD} [EMAIL me@example.com]"
     assert scan(text, []) == text
+
+
+@pytest.mark.parametrize(
+    ("place", "written"),
+    [
+        *(("it is {}.", gap.join(["943", "476", "5919"])) for gap in (" ", "-", "\u00a0", "%20")),
+        *((place, "9434765919") for place in ("My NHS number is {}", "nhs{}", "National Health Service no. {}")),
+    ],
+)
+def test_by_default_an_nhs_number_needs_its_spacing_or_its_label(place, written):
+    text = place.format(written)
+    assert scan(text) == scan(text, ["nhs"]) == scan(text, ALL) == place.format("[NHS 9434765919]")
+
+
+def test_by_default_ten_digit_ids_are_left_alone():
+    rng = random.Random(7)
+    ids = [digits(rng, 10) for _ in range(500)]
+    data = {"items": {each: {"item_id": each, "number": int(each), "note": f"item {each}"} for each in ids}}
+    assert scanner().data(data, shown) == data != scanner(["nhs"]).data(data, shown)
+    assert scanner().data({"nhs_number": 9434765919}, shown) == {"nhs_number": "[NHS 9434765919]"}
+
+
+def test_a_stored_manifest_that_lists_nhs_still_finds_bare_digits():
+    assert Scanner(["card", "nhs", "nino", "iban", "ssn"]).text("9434765919", shown) == "[NHS 9434765919]"
 
 
 def test_own_detectors_and_who_wins():

@@ -188,8 +188,8 @@ def test_a_models_null_or_broken_text_fills_nothing(shared):
 
 def test_a_number_that_a_detector_takes_is_turned_down_with_the_cause(shared):
     run = shared.run({"workflow": "steps", "replies": ["5"]})
-    for reply in ("9434765919", "9,434,765,919"):
-        assert "it looks like personal data (NHS)" in said(run.send(reply))
+    for reply in ("4222222222222", "4,222,222,222,222"):
+        assert "it looks like personal data (CARD)" in said(run.send(reply))
     assert run.slots == {"amount": 5}
 
 

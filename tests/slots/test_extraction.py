@@ -389,7 +389,7 @@ def test_a_pattern_is_checked_on_a_detected_value_that_no_validator_may_see():
         other: Annotated[str, AfterValidator(lambda value: f"saw {value}")]
 
     made = sheet(Member)
-    token = made.sealer.mask("9434765919")  # by chance, a valid NHS number
+    token = made.sealer.mask("943 476 5919")
     made.take({"number": token, "other": token}, turn("", model=Member))
     assert made.values == {"number": token, "other": f"saw {token}"}
 

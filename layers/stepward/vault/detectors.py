@@ -14,7 +14,7 @@ from stepward.vault.spellings import spellings
 from stepward.vault.text import MASK, Text, fold
 
 TOKEN = re.compile(r"<VAULT:[A-Z][A-Z0-9_]*_[0-9A-F]{16}>")
-DEFAULTS = ("card", "nhs", "nino", "iban", "ssn")
+DEFAULTS = ("card", "nhs_marked", "nino", "iban", "ssn")
 
 #: From a category and a normalised value to the token.
 Replace = Callable[[str, str], str]
@@ -174,7 +174,7 @@ class Scanner:
             yield from _own_finds(spec, text)
         for name in self._builtin:
             for start, end, value in FINDERS[name](folded):
-                yield _Find(start, end, 0, name.upper(), value)
+                yield _Find(start, end, 0, name.partition("_")[0].upper(), value)
 
     @cached_property
     def _known_patterns(self) -> list[tuple[re.Pattern[str], str]]:

@@ -50,6 +50,13 @@ def nhs_numbers(text: Text) -> Finds:
                 yield *match.span(), digits
 
 
+def marked_nhs_numbers(text: Text) -> Finds:
+    """Those with their spacing or a label, since one in eleven ten-digit ids passes the check."""
+    for start, end, digits in nhs_numbers(text):
+        if end - start > len(digits) or text.labelled(start, r"nhs|national.?health"):
+            yield start, end, digits
+
+
 def social_security_numbers(text: Text) -> Finds:
     """They have no check digit, so nine digits in a row count only beside a label."""
     for match, digits in _numbers(text, rf"\d{{9}}|\d{{3}}{GAP}\d\d{GAP}\d{{4}}"):
@@ -132,11 +139,12 @@ def phone_numbers(text: Text) -> Finds:
             yield *match.span(), f"+{digits}" if match[0][0] == "+" else digits
 
 
-#: In the order that settles a tie.
+#: In the order that settles a tie. Stored manifests hold these names. What precedes a "_" is the token's category.
 FINDERS: dict[str, Callable[[Text], Finds]] = {
     "card": cards,
     "iban": ibans,
     "nhs": nhs_numbers,
+    "nhs_marked": marked_nhs_numbers,
     "nino": national_insurance_numbers,
     "ssn": social_security_numbers,
     "email": emails,

@@ -60,7 +60,18 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
         case "accepted":
             return "policy", f"asks again: {fact['unusable']}" if fact.get("unusable") else ""
         case "decision":
-            return "policy", f"{fact['decision']} {fact['name']}{_because(fact.get('reason'))}"
+            grounds = [
+                f"{each['on']['name']} ({each['on']['call_id']})" for each in fact.get("evidence", ()) if "on" in each
+            ]
+            on = f" on the evidence of {', '.join(dict.fromkeys(grounds))}" if grounds else ""
+            return "policy", f"{fact['decision']} {fact['name']}{on}{_because(fact.get('reason'))}"
+        case "voided":
+            return "policy", f"holds {fact['call_id']} back: another run reserved first" if "again_as" in fact else ""
+        case "released" | "reserved_again":
+            verb = "gives back" if fact["type"] == "released" else "takes again"
+            return "policy", f"{verb} what {fact['call_id']} reserved of {', '.join(fact['invariants'])}"
+        case "key_freed":
+            return "operator", f"frees the key of {fact['invariant']} that {fact['call_id']} held: {fact['reason']}"
         case "approval_requested":
             return "approval", f"requested for {_call(fact['name'], fact['args'])}"
         case "approval_expired":
@@ -112,7 +123,8 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
             return "end", fact["status"] + (f" ({error['code']}): {error['message']}" if error else "")
         case (
             "began" | "forked" | "goto_requested" | "routed" | "entered" | "branched" | "proposed" | "requested"
-            | "fulfilled" | "heard" | "edge_due" | "dispatched" | "voided" | "check_began" | "entry_failed"
+            | "fulfilled" | "heard" | "edge_due" | "dispatched" | "check_began" | "entry_failed"
+            | "confirmation_requested"
         ):  # fmt: skip
             return "", ""
         case _:

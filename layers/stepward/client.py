@@ -100,10 +100,19 @@ class Client:
                 )
             yield record
 
-    def send(self, run_id: str, message: str, *, idempotency_key: str | None = None) -> Json:
-        return self.request(
-            "POST", f"{_run(run_id)}/messages", {"message": message}, key=idempotency_key or uuid.uuid4().hex
-        )
+    def send(
+        self,
+        run_id: str,
+        message: str,
+        *,
+        idempotency_key: str | None = None,
+        confirmation_id: str | None = None,
+        relayed: bool = False,
+    ) -> Json:
+        """A message that is `relayed` comes from an outer agent, and can confirm no call."""
+        body, key = {"message": message, "confirmation_id": confirmation_id}, idempotency_key or uuid.uuid4().hex
+        headers = {"Stepward-Relayed": "true"} if relayed else {}
+        return self.request("POST", f"{_run(run_id)}/messages", body, key=key, headers=headers)
 
     def approvals(self) -> Iterator[Json]:
         return self._pages("/approvals", "approvals", "cursor", {})
@@ -176,13 +185,28 @@ class Client:
     def erase(self, run_id: str) -> Json:
         return self.request("POST", f"{_run(run_id)}/erase")
 
+    def keys(self, invariant: str) -> Iterator[Json]:
+        """What all runs hold of a `OncePer` or a `Limit`."""
+        return self._pages(_keys(invariant), "keys", "cursor", {})
+
+    def free(self, invariant: str, key_id: str, reason: str) -> Json:
+        return self.request("POST", f"{_keys(invariant)}/{quote(key_id, safe='')}/free", {"reason": reason})
+
     def request(
-        self, method: str, path: str, body: Json | None = None, *, query: Json | None = None, key: str = ""
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        query: Json | None = None,
+        key: str = "",
+        headers: Mapping[str, str] | None = None,
     ) -> Json:
         """Any route. Fields that are None are left out. Only a GET, or a request with a key, is retried."""
         text = urlencode(_given(query or {}), quote_via=quote)
         data = b"" if body is None else dumps(plain(_given(body))).encode()
-        headers = {**self._headers, "Content-Type": "application/json", **({"Idempotency-Key": key} if key else {})}
+        headers = {**self._headers, "Content-Type": "application/json", **(headers or {})}
+        headers |= {"Idempotency-Key": key} if key else {}
         for attempt in range(_ATTEMPTS if method == "GET" or key else 1):
             time.sleep(0.2 * (2**attempt - 1))
             status, raw = self.send_raw(method, f"{path}?{text}" if text else path, headers, data)
@@ -252,6 +276,10 @@ def _given(fields: Json) -> Json:
 
 def _run(run_id: str) -> str:
     return f"/runs/{quote(run_id, safe='')}"
+
+
+def _keys(invariant: str) -> str:
+    return f"/invariants/{quote(invariant, safe='')}/keys"
 
 
 def parse_answer(status: int, raw: bytes, url: str) -> Json:

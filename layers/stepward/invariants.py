@@ -116,6 +116,8 @@ class After(Invariant):
         shared = same if isinstance(same, Mapping) else {each: each for each in self._names("same", same, at_least=0)}
         self.evidence, self.uses, self.same = evidence, uses, self._pairs("same", shared)
         self.equal, self.at_most = self._pairs("equal", equal), self._pairs("at_most", at_most)
+        if len(set(self.same.values())) < len(self.same):
+            raise self._wrong("same", "a mapping that names each argument of the evidence once")
         #: By path. The whole result's is "".
         self.returned = {} if returned is _ANYTHING else self._results(returned)
         super().__init__(tools, within, otherwise, name)

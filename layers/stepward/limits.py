@@ -18,9 +18,8 @@ TOOL_ATTEMPTS = 3
 CLAIM_MARGIN = 10
 #: Step Functions fails an execution at 25,000 history events. The margin is for retries, which are not counted.
 HISTORY_EVENTS = 22_000
-#: Of each tool that a rule `reads`: how many calls it is shown, and the largest result among them.
+#: How many calls a rule is shown, of each tool that it `reads`.
 PAST_CALLS = 10
-PAST_RESULT_BYTES = 64 * 1024
 QUESTION_CHARS = 4000
 #: Length of the arrays in a run's JSON.
 WINDOW = 100

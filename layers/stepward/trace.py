@@ -22,7 +22,8 @@ METRICS = {
     **dict.fromkeys(("PolicyAllowed", "PolicyInterrupted", "PolicyBlocked", "PolicyInvalid"), "Count"),
     **dict.fromkeys(("ApprovalsRequested", "ApprovalsWaiting", "UnknownOutcomes"), "Count"),
 }
-_DECISIONS = {"allow": "PolicyAllowed", "interrupt": "PolicyInterrupted", "invalid": "PolicyInvalid"}
+_DECISIONS = {"allow": "PolicyAllowed", "invalid": "PolicyInvalid"}
+_DECISIONS |= dict.fromkeys(("interrupt", "confirm"), "PolicyInterrupted")
 
 
 class _Stdout:
@@ -123,6 +124,7 @@ def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
             | "slots_set" | "branched" | "branch_ended" | "proposed" | "accepted" | "requested" | "fulfilled"
             | "message" | "heard" | "said" | "answered" | "edge_due" | "approval_expired" | "dispatched" | "voided"
             | "move_requested" | "check_began" | "checked" | "entry_failed" | "move_ended" | "checks_added"
+            | "confirmation_requested" | "released" | "reserved_again" | "key_freed"
         ):  # fmt: skip
             return None
         case _:

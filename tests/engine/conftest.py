@@ -11,7 +11,7 @@ def bench(request, tmp_path_factory):
     name = request.module.__name__
     if name not in BENCHES:
         BENCHES[name] = Bench(tmp_path_factory.mktemp("project"), **request.module.PROJECT)
-    BENCHES[name].judge._shapes.clear()
+    BENCHES[name].shapes.clear()
     with pytest.MonkeyPatch.context() as patch:
         for module in BENCHES[name].shared.items():  # policy imports the types that a shape names
             patch.setitem(sys.modules, *module)

@@ -4,7 +4,6 @@ import pytest
 
 from stepward import rule
 from stepward.engine import approvals, dispatch
-from stepward.engine.judge import Judge
 from stepward.errors import Refusal
 from support.projects import TOOLS, call, statuses
 
@@ -156,7 +155,7 @@ def test_only_one_call_of_a_batch_may_finish_the_job(bench):
 @pytest.mark.parametrize("foreign", [False, True])
 def test_a_token_must_be_in_the_familys_vault(bench, monkeypatch, foreign):
     asked = []
-    monkeypatch.setattr(bench, "judge", Judge([], lambda *args: asked.append(args) or [TOKEN] * foreign))
+    monkeypatch.setattr(bench, "unknown_tokens", lambda *args: asked.append(args) or [TOKEN] * foreign)
     run = bench.start().reply(call("refund", amount=1), call("card", number=TOKEN)).vote("ann")
     assert asked == [(run.run_id, [TOKEN])] * (2 - foreign)
     problem = "invalid arguments for card: an argument holds a vault token that does not belong to this run"
@@ -271,7 +270,7 @@ def test_the_longest_quotation_in_a_reason_is_the_one_that_is_passed_over(bench)
 
 def test_a_call_that_waits_for_nothing_is_put_to_a_rule_once(bench, monkeypatch):
     asked = []
-    monkeypatch.setattr(bench, "judge", Judge([rule(lambda call, run: asked.append(call.name))], None))
+    monkeypatch.setattr(bench, "rules", [rule(lambda call, run: asked.append(call.name))])
     assert (bench.start().reply(call("look")).route, asked) == ("tool:look", ["look"])
 
 

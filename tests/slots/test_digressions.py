@@ -9,6 +9,7 @@ import pytest
 from stepward.engine import advance
 from stepward.engine.judge import Judge
 from stepward.engine.step import Step
+from stepward.engine.verdicts import Policy
 from stepward.journal.fold import Draft
 from stepward.kinds import KINDS
 from support.projects import script
@@ -131,7 +132,7 @@ class InMemory:
     def send(self, text):
         self._step().add({"type": "message", "text": text})
         while self.run.status == "running":
-            advance.decide(self._step(), Judge([], lambda *_: []), {})
+            advance.decide(self._step(), Judge(Policy([], [], None, None), lambda *_: []), {})
             if self.run.main.route["route"] == "stage":
                 (step := self._step()).add(self._stage._work(step, {}))
 

@@ -10,15 +10,18 @@ run.finish().reply("Paid.")                   # the tools return, and the model 
 import copy
 import json
 import sys
+from decimal import Decimal
 from importlib import import_module
 
-from stepward.engine import advance, approvals, operators, repeats, resolutions
+from stepward.engine import advance, approvals, confirmations, operators, repeats, resolutions
 from stepward.engine.judge import Judge
 from stepward.engine.prompt import build_request
 from stepward.engine.restart import Restart, require_settled, restart
 from stepward.engine.step import Step
-from stepward.handlers.base import declared
+from stepward.engine.verdicts import Policy
+from stepward.handlers.base import declared, names_in
 from stepward.handlers.stage import propose
+from stepward.invariants import named_in
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
@@ -40,9 +43,10 @@ class Bench:
         with project_modules(root):
             if "shared" in sources:
                 import_module("functions.shared.types")
-            self.judge = Judge(declared("functions.policy", Rule), lambda root, tokens: [])
+            self.rules, self.invariants = declared("functions.policy", Rule), named_in(names_in("functions.policy"))
             self.shared = {name: sys.modules[name] for name in sys.modules if name.startswith("functions")}
-            self.workflows = {}
+            self.workflows, self.shapes = {}, {}
+            self.unknown_tokens = lambda root, tokens: []
             for name, manifest in self.manifests.items():
                 module, _, attribute = manifest.source.partition(":")
                 found = module and getattr(import_module(module), attribute)
@@ -72,6 +76,8 @@ class BenchRun:
         self.run, self.records, self.forks = Run("r" + "0" * 26), [], []
         #: (tool, arguments) of each call that has run.
         self.ran = []
+        #: By invariant: what other runs have reserved of each of its keys.
+        self.taken = {}
         self.sealer = Sealer(lambda: bytes(32), self.manifest.detectors, {})
         graph = self.manifest.graph
         started = {"type": "started", "workflow": workflow, "stage": graph.initial, "state": state, "keep": None}
@@ -94,7 +100,16 @@ class BenchRun:
         return self
 
     def decide(self, step, outcomes=None):
-        advance.decide(step, self.bench.judge, outcomes or {})
+        policy = Policy(self.bench.rules, self.bench.invariants, self._used, self._history)
+        advance.decide(step, Judge(policy, self.bench.unknown_tokens, self.bench.shapes), outcomes or {})
+
+    def _used(self, reservation):
+        """This run's own calls are counted only while they are in one batch: storage does the rest."""
+        return Decimal(self.taken.get(reservation["invariant"], 0))
+
+    def _history(self, run_id, through):
+        assert (run_id, through) == (self.run.run_id, self.run.seq)
+        return _copy(self.history)
 
     def settle(self, outcomes=None):
         """Step policy, and the stage's own code, until a model, a tool or a person is due."""
@@ -140,7 +155,9 @@ class BenchRun:
         return self.write(lambda step: approvals.vote(step, vote, self_approval=self_approval)).settle()
 
     def send(self, text):
-        return self.write(lambda step: step.add({"type": "message", "text": text})).settle()
+        fact, call = {"type": "message", "text": text}, self.run.open_confirmation()
+        fact = confirmations.as_reply(fact, call, relayed=False) if call else fact
+        return self.write(lambda step: step.add(fact)).settle()
 
     def expire(self):
         self.now = self.run.main.wait["until"]

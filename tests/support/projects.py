@@ -17,11 +17,11 @@ REPO = Path(__file__).resolve().parents[2]
 _IMPORTS = """\
 import asyncio
 import time
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from pydantic import BaseModel, Field
 from stepward import Agent, Budget, Decision, Detokenise, Parallel, ToolContext, ToolError, Transition, Workflow
-from stepward import on, rule, stage, tool
+from stepward import After, Limit, OncePer, on, rule, stage, tool
 """
 _FILES = {
     "flow": "state_machines/flow.py",

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 from stepward.engine.kind import Worker
+from stepward.storage import reservations
 from stepward.storage.proposals import owner
 from stepward_infra.deployments import DEPLOYMENT_TAG, TOOL_TAG
 
@@ -95,6 +96,7 @@ class Rights:
             _items(self.vault, "PutItem", "key"),
             self._kms("Decrypt GenerateDataKey"),
             _items(self.grants, "UpdateItem"),
+            _items(self.grants, "PutItem Query", reservations.OWNER),
             _items(self.index, "GetItem", "wait", "callback"),
             self._lists("listed", "principal", "attention"),
             self._objects("PutObject", "manifests"),
@@ -108,6 +110,7 @@ class Rights:
         return [
             *self._stepping(),
             _items(self.grants, "UpdateItem"),
+            _items(self.grants, "PutItem", reservations.OWNER),
             _items(self.index, "GetItem", "wait", "sweep"),
             _items(self.index, "PutItem", "sweep"),
             _items(self.index, "DeleteItem", "run", "sweep"),

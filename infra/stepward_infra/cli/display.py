@@ -116,7 +116,9 @@ def _needs(run: Json) -> Iterator[tuple[str, str]]:
             command = f"resolve {run['run_id']} {result['call_id']} --happened   (or --not-happened)"
             need = f"find out whether {result['name']} {_text(result['args'])} happened"
             yield one_line(need + (f" (idempotency key {key})" if key else "")), command
-    if run["paused_for"] == "reply":
+    if asked := run.get("pending_confirmation"):
+        yield f"it waits for its owner to confirm {describe_call(asked)}", f"send {run['run_id']} yes"
+    elif run["paused_for"] == "reply":
         yield "it waits for the user's reply", f"send {run['run_id']} TEXT"
     elif run["paused_for"] in ("breakpoint", "request"):
         yield "it waits to be resumed", f"resume {run['run_id']}"
@@ -136,6 +138,9 @@ def cautions(approval: Json) -> Iterator[str]:
     """What an approver could not tell from the call itself."""
     if count := approval.get("already_ran"):
         yield f"{approval['name']} has ALREADY RUN {'once' if count == 1 else f'{count} times'}"
+    for each in approval.get("evidence", ()):
+        found = ", ".join(f"{path or 'result'} {_text(value)}" for path, value in each["result"].items())
+        yield f"checked against {each['name']} {_text(each['args'])}{f': {found}' if found else ''}"
     for edit in approval.get("edits", ()):
         yield f"{edit['by']} changed {edit['name']} from {_text(edit['before'])} to {_text(edit['after'])}"
 

@@ -40,6 +40,8 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
         operate.edit,
         operate.reveal,
         operate.erase,
+        operate.keys,
+        operate.free,
         versions.versions,
     ],
 }

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from stepward.errors import StepwardError
+from stepward.formats import Json
+from stepward.values.visible import one_line
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import Connection, Wait, header, parse_json, remote
 from stepward_infra.cli.runs import Key, RunId
@@ -15,6 +17,7 @@ Acknowledge = Annotated[
 ]
 State = Annotated[str | None, typer.Option(metavar="JSON", help="State fields to set.")]
 Clear = Annotated[list[str] | None, typer.Option(metavar="FIELD", help="A state field to remove.")]
+Invariant = Annotated[str, typer.Argument(metavar="INVARIANT", help="Its name.")]
 Reason = Annotated[str, typer.Option(help="Kept in the ledger.")]
 
 
@@ -134,3 +137,40 @@ def erase(
     if not yes:
         typer.confirm("This cannot be undone. Erase?", abort=True, err=True)
     api.show(api.client.erase(run_id))
+
+
+@remote
+def keys(api: Connection, invariant: Invariant) -> None:
+    """List what all runs hold of a OncePer or a Limit.
+
+    Example: stepward keys one_payment
+    """
+    found = list(api.client.keys(invariant))
+    if api.as_json:
+        return display.print_json({"keys": found})
+    empty = f"Nothing is held under the name {one_line(invariant)}."
+    return display.print_table(("key", "for", "used", "note"), map(_key_row, found), empty=empty)
+
+
+@remote
+def free(
+    api: Connection,
+    invariant: Invariant,
+    key_id: Annotated[str, typer.Argument(metavar="KEY", help="The key's id, from `keys`.")],
+    reason: Annotated[str, typer.Option(help="Kept in the ledger of the run that holds the key.")],
+) -> None:
+    """Let a key of a OncePer be used again.
+
+    Example: stepward free one_payment KEY --reason "The bank returned the payment"
+    """
+    key = api.client.free(invariant, key_id, reason)
+    if api.as_json:
+        return display.print_json(key)
+    return display.print_table(("key", "for", "used", "note"), [_key_row(key)])
+
+
+def _key_row(key: Json) -> tuple[str, ...]:
+    notes = [f"held by {each['call_id']} of {each['run_id']}" for each in key["holders"]]
+    notes += [f"freed by {key['freed']['by']}: {key['freed']['reason']}"] if key["freed"] else []
+    per = ", ".join(f"{name}={value}" for name, value in key["per"].items())
+    return key["key_id"], per or "the deployment", key["used"], "; ".join(notes)

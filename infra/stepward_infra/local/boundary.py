@@ -28,7 +28,7 @@ class Boundary:
     def __call__(self, service: str, operation: str, request: Any, send: Callable[[], Any]) -> Any:
         invocation = current.get()
         body = json.loads(request.body) if service in ("dynamodb", "sfn") else {}
-        table = body.get("TableName") or next(iter(body.get("RequestItems", ())), "")
+        table = meter.table_of(body)
 
         def deliver() -> Any:
             if operation.startswith("SendTask"):
@@ -69,7 +69,7 @@ class Boundary:
         self, invocation: Invocation, service: str, operation: str, request: Any, body: Any, send: Callable[[], Any]
     ) -> Any:
         """Only the kit's own tables and buckets count."""
-        table = body.get("TableName") or next(iter(body.get("RequestItems", ())), "")
+        table = meter.table_of(body)
         if service == "dynamodb" and table.startswith(PREFIX):
             return meter.dynamodb(invocation.usage, operation, body, send, TABLES[table.removeprefix(PREFIX)].indexes)
         if service == "s3" and PREFIX in request.url:

@@ -48,18 +48,30 @@ def response_body(response: Any) -> bytes:
     return bytes(response.raw.getvalue())
 
 
+def writes_in(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """The parts of a transaction."""
+    return [write for each in body.get("TransactItems", ()) for write in each.values()]
+
+
+def table_of(body: dict[str, Any]) -> str:
+    """The first table that a request names."""
+    first = next(iter(writes_in(body)), body)
+    return str(first.get("TableName") or next(iter(body.get("RequestItems", ())), ""))
+
+
 def dynamodb(
     usage: Counter[str], operation: str, body: dict[str, Any], send: Callable[[], Any], indexes: tuple[str, ...] = ()
 ) -> Any:
     """Send a request and add its cost. A write is charged even if its condition fails, and again for each index."""
     usage["dynamodb_requests"] += 1
-    if operation in ("PutItem", "UpdateItem", "DeleteItem"):
-        key = body.get("Key") or body["Item"]
-        before = stored_item(body["TableName"], key)
+    if operation in ("PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems"):
+        keys = [(each["TableName"], each.get("Key") or each["Item"]) for each in writes_in(body) or [body]]
+        stored = [stored_item(*key) for key in keys]
         response = send()
-        after = stored_item(body["TableName"], key)
-        copies = 1 + sum(_index_writes(before.get(name), after.get(name)) for name in indexes if before != after)
-        usage["write_units"] += copies * _units(max(item_size(before), item_size(after)), 1024)
+        for before, after in zip(stored, (stored_item(*key) for key in keys), strict=True):
+            copies = 2 if operation == "TransactWriteItems" else 1
+            copies += sum(_index_writes(before.get(name), after.get(name)) for name in indexes if before != after)
+            usage["write_units"] += copies * _units(max(item_size(before), item_size(after)), 1024)
         return response
     response = send()
     answer = json.loads(response_body(response) or "{}")

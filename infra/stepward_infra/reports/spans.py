@@ -83,7 +83,7 @@ class _Builder:
             case "tool_result" | "outcome_unknown":
                 if fact["call_id"] in self._sent:
                     self._tool(self._visit(branch, key), fact, key)
-            case "decision" | "approval_requested" | "approval_expired" | "vote":
+            case "decision" | "approval_requested" | "approval_expired" | "vote" | "confirmation_requested":
                 event("call_id", "decision", "rules")
             case "fault" | "restarted":
                 event("code", "epoch")
@@ -94,7 +94,8 @@ class _Builder:
                 | "pause_requested" | "goto_requested" | "resumed" | "revealed" | "erased" | "routed" | "state_set"
                 | "slots_set" | "branched" | "branch_ended" | "proposed" | "accepted" | "requested" | "fulfilled"
                 | "message" | "heard" | "said" | "answered" | "edge_due" | "voided" | "move_requested" | "check_began"
-                | "checked" | "entry_failed" | "move_ended" | "checks_added"
+                | "checked" | "entry_failed" | "move_ended" | "checks_added" | "released" | "reserved_again"
+                | "key_freed"
             ):  # fmt: skip
                 pass
             case _:

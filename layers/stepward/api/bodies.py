@@ -34,6 +34,7 @@ class Start(Body):
 
 class Message(Body):
     message: Text
+    confirmation_id: str | None = Field(default=None, description="Refuse it unless this confirmation is the open one.")
 
 
 class CallbackDecision(Body):
@@ -80,6 +81,10 @@ class Goto(Body):
     confirm: bool = Field(default=False, description="The worker confirms the move's checklists in advance.")
     at: str | None = Field(default=None, description="Refuse the move unless the run is at this stage.")
     acknowledge: Names = Field(default=[], description="Ids of this visit's calls that an operator's goto may repeat.")
+
+
+class Free(Body):
+    reason: Annotated[Text, Field(max_length=4000)]
 
 
 class Reveal(Body):

@@ -69,7 +69,8 @@ def _request(approval: Json) -> tuple[str, str]:
         "Sign off?" if approval["name"] == "manual" else f"{_label(approval['name'])}?",  # a runbook's check
         f"<p>{'This always needs a person to approve it.' if routine else _text(approval['reason'])}</p>"
         f"{_repeat(approval)}{_value(approval['args']) if approval['args'] else ''}"
-        f"{_VAULT_NOTE if '<VAULT:' in json.dumps(approval['args']) else ''}"
+        f"{''.join(map(_evidence, approval.get('evidence', ())))}"
+        f"{_VAULT_NOTE if '<VAULT:' in json.dumps(approval) else ''}"
         '<form method="post"><label for="comment">Comment (optional)</label>'
         '<textarea id="comment" name="comment" rows="2" maxlength="2000"></textarea>'
         '<div><button name="decision" value="approve">Approve</button>'
@@ -86,6 +87,14 @@ def _repeat(approval: Json) -> str:
         f'<p class="repeat">“{_text(_label(approval["name"]))}” has already happened '
         f"{'once' if count == 1 else f'{count} times'}, in this run or another attempt at it. "
         "Check that this is not a repeat.</p>"
+    )
+
+
+def _evidence(evidence: Json) -> str:
+    found = {path or "result": value for path, value in evidence["result"].items()}
+    at, shown = datetime.fromisoformat(evidence["at"]), [_value(each) for each in (evidence["args"], found) if each]
+    return (
+        f"<p>Checked against “{_text(_label(evidence['name']))}”, of {at.day} {at:%B, %H:%M} UTC.</p>{''.join(shown)}"
     )
 
 

@@ -1,17 +1,22 @@
-"""The routes. Each only translates: the work is in `reading`, `steering` and `families`."""
+"""The routes. Each only translates: the work is in `reading`, `steering`, `families` and `keys`."""
 
 from typing import Annotated
 
-from aws_lambda_powertools.event_handler.openapi.params import Header, Query
+from aws_lambda_powertools.event_handler.openapi.params import Header, Path, Query
 
 from stepward.api import bodies, runbooks
 from stepward.api.families import Families
+from stepward.api.keys import Keys
 from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
 from stepward.journal.facts import Pause
 from stepward.journal.state import RunStatus
 
 Key = Annotated[str | None, Header(alias="idempotency-key", min_length=1, max_length=256)]
+Relayed = Annotated[
+    bool, Header(alias="stepward-relayed", description="An outer agent wrote it, so it can confirm no call.")
+]
+InvariantName = Annotated[str, Path(min_length=1, max_length=100)]
 Cursor = Annotated[
     str, Query(pattern=r"^([0-9T:.Z-]{24}#r[0-9a-f]{26})?$", description="The `next` of the page before.")
 ]
@@ -89,9 +94,9 @@ def add_steering_routes(app: Resolver, steering: Steering) -> None:
         return reply(steering.start(app.caller, body, key), 202)
 
     @app.endpoint("POST", "/runs/<run_id>/messages", "Run", 202)
-    def send_message(run_id: str, body: bodies.Message, key: Key = None) -> Reply:
+    def send_message(run_id: str, body: bodies.Message, key: Key = None, relayed: Relayed = False) -> Reply:
         """Reply to a run that is waiting for the user."""
-        return reply(steering.send(app.caller, run_id, body.message, key), 202)
+        return reply(steering.send(app.caller, run_id, body, key, relayed=relayed), 202)
 
     @app.endpoint("POST", "/approvals/<approval_id>", "Run")
     def decide_approval(approval_id: str, body: bodies.Decision) -> Reply:
@@ -148,3 +153,19 @@ def add_family_routes(app: Resolver, steering: Steering) -> None:
     def erase_run(run_id: str) -> Reply:
         """Destroy the vault key of a run and its forks."""
         return reply(families.erase(app.caller, run_id))
+
+
+def add_key_routes(app: Resolver, steering: Steering) -> None:
+    keys = Keys(steering.aws, steering.runs)
+
+    @app.endpoint("GET", "/invariants/<invariant>/keys", "Keys")
+    def list_keys(
+        invariant: InvariantName, cursor: Annotated[str, Query(pattern=r"^[0-9a-f]{0,32}$")] = "", limit: Limit = 50
+    ) -> Reply:
+        """List what all runs hold of a `OncePer` or a `Limit`."""
+        return reply(keys.listed(app.caller, invariant, cursor, limit))
+
+    @app.endpoint("POST", "/invariants/<invariant>/keys/<key_id>/free", "Key")
+    def free_key(invariant: InvariantName, key_id: Annotated[str, Path(max_length=32)], body: bodies.Free) -> Reply:
+        """Let a key of a `OncePer` be used again."""
+        return reply(keys.free(app.caller, invariant, key_id, body))

@@ -12,7 +12,7 @@ from stepward.api import bodies
 from stepward.api.callers import Caller
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
-from stepward.engine import approvals, operators, resolutions
+from stepward.engine import approvals, confirmations, operators, resolutions
 from stepward.errors import BadInput, Conflict, Forbidden, NotFound
 from stepward.formats import Json, dumps
 from stepward.journal.calls import Ballot
@@ -142,7 +142,11 @@ class Steering:
             self.machine.start(run)
         return self.reader.view(run)
 
-    def send(self, caller: Caller, run_id: str, text: str, key: str | None) -> responses.Run:
+    def send(
+        self, caller: Caller, run_id: str, body: bodies.Message, key: str | None, *, relayed: bool
+    ) -> responses.Run:
+        text, answered = body.message, [body.confirmation_id] if body.confirmation_id else []
+
         def decide(draft: Draft) -> None:
             run = draft.run
             caller.require_control(run)
@@ -154,9 +158,13 @@ class Steering:
                     return require_same_request(run.keys[fact["key"]], fact["request"])
             if caller.principal != run.principal:
                 fact["by"] = caller.principal
-            secret = operators.awaited_reply(draft).get("sensitive")
+            secret, call = operators.require_reply_due(draft), run.open_confirmation()
+            # Sent for one question, it must not be taken for the next, even if it loses a race and is tried again.
+            answered.append(call["confirmation"]["confirmation_id"] if call else "")
+            if answered[0] != answered[-1]:
+                raise Conflict("confirmation_closed", "the question that this replies to is no longer the open one")
             fact["text"] = self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer)
-            return draft.add(fact)
+            return draft.add(confirmations.as_reply(fact, call, relayed=relayed) if call else fact)
 
         return self.change(caller, run_id, "message", decide)
 
@@ -197,7 +205,11 @@ class Steering:
                 self.runs.step(draft), body.call_id, body.happened, deepcopy(body.data), caller.principal, seal
             )
 
-        return self.change(caller, run_id, "resolve", decide)
+        view = self.change(caller, run_id, "resolve", decide)
+        if view["status"] in ("running", "paused") or not self.runs.journal.load(run_id).owed:
+            return view
+        self.runs.finish_closing(run_id, caller.actor)  # an ended run has no policy step to settle its reservations
+        return self.reader.show(caller, run_id)
 
     def cancel(self, caller: Caller, run_id: str, reason: str) -> responses.Run:
         def decide(draft: Draft) -> None:

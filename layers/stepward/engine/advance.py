@@ -6,7 +6,7 @@ error and a resumed execution all take the same path, and one that comes for no 
 
 from stepward import limits
 from stepward.definition.graph import Edge
-from stepward.engine import approvals, dispatch, patience, proposals, replies
+from stepward.engine import approvals, confirmations, dispatch, patience, proposals, replies
 from stepward.engine.dispatch import OPERATOR_TIMEOUT, Outcomes
 from stepward.engine.gates import failed_guard, unpassed
 from stepward.engine.judge import Judge
@@ -117,9 +117,10 @@ def _work(step: Step, judge: Judge) -> Route | None:
 
 def _batch(step: Step, judge: Judge) -> Route | None:
     lane = step.lane
+    confirmations.take_refusals(step)
     if lane.calls_in("proposed") or any(call.get("stale") for call in lane.calls_in("allowed")):
         judge.batch(step)
-    if route := dispatch.over_call_budget(step) or approvals.await_votes(step):
+    if route := dispatch.over_call_budget(step) or confirmations.await_replies(step) or approvals.await_votes(step):
         return route
     if not (due := dispatch.next_calls(step)):
         return None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepward.engine.step import Route, Step
@@ -38,8 +39,19 @@ def is_covered(subject: Subject, digest: str, interrupts: list[Decision]) -> boo
     )
 
 
-def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision], *, reads_state: bool) -> None:
-    """Open an approval, unless the subject is covered. It never asks for less than the one that it replaces."""
+def request(
+    step: Step,
+    subject: Subject,
+    digest: str,
+    interrupts: list[Decision],
+    *,
+    reads_state: bool,
+    breaches: Sequence[Decision] = (),
+) -> None:
+    """Open an approval, unless the subject is covered. It never asks for less than the one that it replaces.
+
+    `breaches` are those of the interrupts that come from invariants.
+    """
     if is_covered(subject, digest, interrupts):
         return
     terms = [_terms(decision) for decision in interrupts]
@@ -58,16 +70,18 @@ def request(step: Step, subject: Subject, digest: str, interrupts: list[Decision
         votes=[],
         reads_state=reads_state,
     )
-    if "editor" in subject and _editor_counts(step.run, subject, approval):
+    if "editor" in subject and _editor_counts(step.run, subject, approval, breaches):
         approval["votes"] = [subject["editor"]]
     call_id, name, args = subject["id"], subject["name"], subject["validated"]
     step.add({"type": "approval_requested", "call_id": call_id, "name": name, "args": args, "approval": approval})
 
 
-def _editor_counts(run: Run, subject: Subject, new: Approval) -> bool:
+def _editor_counts(run: Run, subject: Subject, new: Approval, breaches: Sequence[Decision]) -> bool:
     """An edit is a vote for the edited call. But alone, it cannot settle a reason that the editor has not seen."""
     old = subject["before_edit"]
     if old["self_approval"] and not new["self_approval"] and run.is_party(subject["editor"]["by"]):
+        return False
+    if any(not set(_reasons(_terms(breach))) <= set(_reasons(old)) for breach in breaches):
         return False
     added = [reason for reason in _reasons(new) if reason not in _reasons(old)]
     is_seen = _wording(added, subject["validated"]) <= _wording(_reasons(old), old["args"])

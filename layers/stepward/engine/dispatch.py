@@ -6,7 +6,7 @@ from stepward.definition.graph import DAY
 from stepward.engine.step import Route, Step, result_of
 from stepward.formats import only
 from stepward.journal.calls import Call, Finished, Outcome
-from stepward.journal.facts import OutcomeUnknown
+from stepward.journal.facts import Dispatched, OutcomeUnknown
 
 #: How long a run waits for an operator: to resolve an outcome, or to lift a pause.
 OPERATOR_TIMEOUT = 14 * DAY
@@ -27,6 +27,8 @@ def take_in(step: Step, outcomes: Outcomes) -> None:
             if not step.run.closing:
                 message = f"the Lambda of {call['name']} could not be reached"
                 step.add({"type": "fault", "code": "error", "message": message})
+        elif outcome["state"] == "crowded_out":  # a new id, since its grant is closed for good
+            step.add({"type": "voided", "call_id": call["id"], "again_as": f"{call['id']}-again"})
         elif outcome["state"] == "done":
             _finished(step, call, outcome["finished"])
 
@@ -85,5 +87,6 @@ def next_calls(step: Step) -> list[Call]:
 
 
 def send(step: Step, calls: list[Call]) -> Route:
-    step.add({"type": "dispatched", "call_ids": [call["id"] for call in calls]})
+    fact = Dispatched(type="dispatched", call_ids=[call["id"] for call in calls])
+    step.add({**fact, "at": step.now} if any("attests" in call for call in calls) else fact)
     return f"tool:{calls[0]['name']}" if len(calls) == 1 else "tools"

@@ -1,26 +1,31 @@
-"""Judging a batch of calls: listed by the stage, then valid, then the rules."""
+"""Judging a batch of calls: listed by the stage, then valid, then the invariants and the rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import partial
+from types import MappingProxyType
+from typing import Any, Literal
 
 from stepward.definition.graph import HANDOFF_PREFIX
 from stepward.definition.manifest import Manifest
-from stepward.engine import approvals
+from stepward.engine import approvals, confirmations
+from stepward.engine.arguments import Candidate
 from stepward.engine.step import Step
-from stepward.engine.verdicts import Candidate, Objection, objections
+from stepward.engine.verdicts import Hearing, Policy, Verdict
 from stepward.errors import InvalidValue
+from stepward.formats import Json, only
 from stepward.journal import calls as journal
 from stepward.journal.facts import Decided
-from stepward.rules import Rule
+from stepward.journal.invariants import Notes
 from stepward.shapes import Shape, Validated
+from stepward.values.frozen import freeze
 
 
 @dataclass
 class Judge:
     """`unknown_tokens` gives those of some vault tokens that are not in a family's vault."""
 
-    rules: Sequence[Rule]
+    policy: Policy
     unknown_tokens: Callable[[str, list[str]], list[str]]
     _shapes: dict[tuple[str, str, str], Shape] = field(default_factory=dict)
 
@@ -45,19 +50,23 @@ class Judge:
                 _turn_down(step, call, "violation", message)
                 return _stop(step, "on_violation", message)
         valid = [Candidate(call, checked) for call in calls if (checked := self._check(step, call))]
-        verdicts = list(zip(valid, objections(step, self.rules, valid), strict=True))
-        decided = [_decision(step, candidate, found) for candidate, found in verdicts]
+        verdicts = self._verdicts(step, valid)
+        decided = [_decision(step, *each) for each in verdicts]
         for fact in decided:
             step.add(fact)
         if rejection := next((fact for fact in decided if fact["decision"] == "reject"), None):
             return _stop(step, "on_policy_rejected", rejection["reason"])
-        for (call, checked), found in verdicts:
-            reads_state = step.manifest.tools[call["name"]]["takes_context"]
-            approvals.request(step, call, checked.digest, [each.decision for each in found], reads_state=reads_state)
+        for each, verdict in () if confirmations.unconfirmed(step) else verdicts:  # the owner is asked first
+            breaches = [found.decision for found in verdict.objections if found.is_breach]
+            reads_state = step.manifest.tools[each.call["name"]]["takes_context"]
+            interrupts = verdict.of_kind("interrupt")
+            approvals.request(
+                step, each.call, each.checked.digest, interrupts, reads_state=reads_state, breaches=breaches
+            )
         return None
 
     def still_allows(self, step: Step, due: Sequence[journal.Call]) -> bool:
-        """Ask the rules again about calls that are about to be sent. It records nothing, whatever they say."""
+        """Ask again about calls that are about to be sent. It records nothing, whatever is found."""
         just_judged = {fact["call_id"] for fact in step.draft.facts if fact["type"] == "decision"}
         if all(call["id"] in just_judged for call in due):
             return True
@@ -66,13 +75,25 @@ class Judge:
             batch = [Candidate(call, self.validate(step.manifest, root, call["name"], call["args"])) for call in calls]
         except InvalidValue:
             return False
-        for (call, checked), found in zip(batch, objections(step, self.rules, batch), strict=True):
-            decisions = [each.decision for each in found]
-            if checked.digest != call["digest"] or any(each.kind == "reject" for each in decisions):
+        for each, verdict in self._verdicts(step, batch):
+            call, digest = each.call, each.checked.digest
+            if digest != call["digest"] or verdict.of_kind("reject"):
                 return False
-            if call in due and not approvals.is_covered(call, checked.digest, decisions):
+            is_covered = approvals.is_covered(call, digest, verdict.of_kind("interrupt"))
+            if call in due and not (is_covered and verdict.notes == only(Notes, call)):
                 return False
         return True
+
+    def _verdicts(self, step: Step, batch: list[Candidate]) -> list[tuple[Candidate, Verdict]]:
+        hearing = Hearing(step, self.policy, partial(self._typed, step.manifest))
+        return list(zip(batch, hearing.verdicts(batch), strict=True))
+
+    def _typed(self, manifest: Manifest, name: str, args: Json) -> Mapping[str, Any]:
+        """An earlier call's arguments. They stay JSON if a deploy has since changed or removed its tool."""
+        try:
+            return MappingProxyType(self.shape(manifest, "tools", name).arguments(args).values)
+        except (InvalidValue, KeyError):
+            return MappingProxyType(freeze(args))
 
     def _check(self, step: Step, call: journal.Call) -> Validated | None:
         """Validate a call's arguments, or answer it at once: with an error, or as a handoff."""
@@ -103,18 +124,18 @@ def _first_to_finish(step: Step) -> journal.Call:
     return next(call for call in step.lane.calls if call["name"] in step.stage.until and "result" not in call)
 
 
-def _decision(step: Step, candidate: Candidate, found: list[Objection]) -> Decided:
-    call, checked = candidate
+def _decision(step: Step, candidate: Candidate, verdict: Verdict) -> Decided:
+    call, checked = candidate.call, candidate.checked
     fact = Decided(type="decision", call_id=call["id"], name=call["name"], decision="allow")
-    if found:
-        fact["decision"] = found[0].decision.kind
+    if found := verdict.objections:
+        fact["decision"] = "interrupt" if verdict.of_kind("interrupt") else found[0].decision.kind
         fact["reason"] = "; ".join(dict.fromkeys(each.decision.reason for each in found))
         fact["rules"] = list(dict.fromkeys(each.rule for each in found))
     if checked.tokens:
         fact["tokens"] = checked.tokens
     if call["name"] in step.stage.until:
         fact["final"] = True
-    return {**fact, "args": checked.data, "digest": checked.digest, "amounts": checked.amounts}
+    return {**fact, **verdict.notes, "args": checked.data, "digest": checked.digest, "amounts": checked.amounts}
 
 
 def _turn_down(step: Step, call: journal.Call, verdict: Literal["invalid", "violation"], reason: str) -> None:

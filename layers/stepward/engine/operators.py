@@ -14,7 +14,6 @@ from stepward.errors import BadInput, Conflict
 from stepward.formats import Json
 from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft
-from stepward.journal.proposals import Request
 from stepward.journal.state import Run
 from stepward.values.hints import did_you_mean
 
@@ -35,15 +34,21 @@ def require_at(run: Run, stage: str | None) -> None:
         raise Conflict("moved_on", f"the run is at {run.main.stage!r}, not at {stage[:80]!r}")
 
 
-def awaited_reply(draft: Draft) -> Request:
-    """The question that a message would answer."""
+def require_reply_due(draft: Draft) -> bool:
+    """Refuse a message that nothing waits for. Returns whether it is a secret."""
     run = draft.run
     wait, request = run.main.wait, run.main.pending
-    if run.paused_for != "reply" or not wait or not request:
+    if run.paused_for != "reply" or not wait:
         raise Conflict("not_waiting_for_reply", f"{run.standing}, and takes a message only when paused for reply")
     if draft.now >= wait["until"]:
         raise Conflict("expired", "the time to reply has run out")
-    return request
+    return bool(request and request.get("sensitive"))
+
+
+def require_finished(run: Run, call_id: str) -> None:
+    if any(call["id"] == call_id for lane in run.lanes.values() for call in lane.calls_in("dispatched", "unknown")):
+        detail = f"{call_id} of {run.run_id} holds this key, and may yet turn out to have happened"
+        raise Conflict("call_in_flight", f"{detail}: wait for its result, or resolve it")
 
 
 def cancel(draft: Draft, reason: str) -> None:

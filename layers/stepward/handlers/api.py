@@ -6,13 +6,14 @@ from stepward.api.callbacks import add_callback_routes
 from stepward.api.callers import Caller
 from stepward.api.reading import Reader
 from stepward.api.resolver import Resolver
-from stepward.api.routes import add_family_routes, add_reading_routes, add_steering_routes
+from stepward.api.routes import add_family_routes, add_key_routes, add_reading_routes, add_steering_routes
 from stepward.api.steering import Steering
 from stepward.formats import Json, dumps
 from stepward.handlers.base import Handler, entry_point
 from stepward.storage.aws import Aws
 from stepward.storage.runs import Runs
 
+_ROUTES = (add_reading_routes, add_steering_routes, add_family_routes, add_key_routes, add_callback_routes)
 _EVENTS = Caller("events.amazonaws.com", frozenset({"start", "context"}))
 
 
@@ -22,7 +23,7 @@ class ApiHandler(Handler):
         runs = Runs(aws)
         self._steering = Steering(aws, runs, Reader(aws, runs))
         self._app = Resolver(aws.settings)
-        for add_routes in (add_reading_routes, add_steering_routes, add_family_routes, add_callback_routes):
+        for add_routes in _ROUTES:
             add_routes(self._app, self._steering)
 
     def handle(self, event: Json) -> Json:

@@ -6,10 +6,12 @@ from typing import Any
 
 from stepward.engine import advance
 from stepward.engine.judge import Judge
+from stepward.engine.verdicts import Policy
 from stepward.engine.work import fail
 from stepward.errors import InvalidValue
 from stepward.formats import Json
-from stepward.handlers.base import Handler, declared, entry_point
+from stepward.handlers.base import Handler, declared, entry_point, names_in
+from stepward.invariants import named_in
 from stepward.journal.calls import Call
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
@@ -26,7 +28,9 @@ class PolicyHandler(Handler):
     def __init__(self, aws: Aws) -> None:
         super().__init__(aws)
         self._runs = Runs(aws)
-        self._judge = Judge(declared("functions.policy", Rule), self._unknown_tokens)
+        rules, invariants = declared("functions.policy", Rule), named_in(names_in("functions.policy"))
+        policy = Policy(rules, invariants, self._runs.reservations.used, self._runs.journal.history)
+        self._judge = Judge(policy, self._unknown_tokens)
         self._keys: Recent[str, bytes] = Recent(256)
 
     def handle(self, event: Json) -> Any:
@@ -57,7 +61,9 @@ class PolicyHandler(Handler):
             if event["stage"] != lane.stage:
                 fail(draft, "error", "the state machine has left the journal's path")
             error = cursor.get("error", {}).get("Error", "")
+            self._runs.settle(draft)  # before, so that a call that is tried again finds its key free
             advance.decide(self._runs.step(draft, lane.branch), self._judge, self._runs.observe(run, lane), error)
+            self._runs.settle(draft)
         else:
             manifest = self._runs.manifests.deployed[event["workflow"]]
             if manifest.digest != run.manifest:
@@ -111,7 +117,11 @@ class PolicyHandler(Handler):
         if run.root not in self._keys:
             self._keys[run.root] = self._runs.vault.wrapped_key(run.root)
         effect = manifest.graph.tool(call["name"]).effect
-        self._runs.grants.open(call["name"], run.run_id, call["id"], effect, ticket, self._keys[run.root])
+        grant = self._runs.grants.drawn_up(call["name"], run.run_id, call["id"], effect, ticket, self._keys[run.root])
+        if "reserved" not in call:
+            self._runs.grants.open(grant)
+        elif not self._runs.reservations.reserve(call["reserved"], grant):
+            self._runs.grants.withhold(grant)
 
     def _unknown_tokens(self, root: str, tokens: list[str]) -> list[str]:
         ciphertexts = self._runs.vault.ciphertexts(root)

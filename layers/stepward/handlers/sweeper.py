@@ -60,6 +60,9 @@ class SweeperHandler(Handler):
         if not run.ending:
             self._revive(run)
             run = self._runs.journal.load(run.run_id)
+        elif run.owed:  # an operator's resolution, whose request got no further
+            self._runs.finish_closing(run.run_id, "sweeper")
+            run = self._runs.journal.load(run.run_id)
         if (truth := summary(run)) and (
             row["seq"] > run.seq or any(row.get(name) != value for name, value in truth.items())
         ):

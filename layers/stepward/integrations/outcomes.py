@@ -30,7 +30,8 @@ class Yield(_Outcome):
 
     kind = "yield"
 
-    #: "reply", another of the run's `paused_for` reasons, or "running" if the tool's timeout came first.
+    #: "reply", another of the run's `paused_for` reasons, or "running" if the tool's timeout came first. It is
+    #: "confirmation" where the user must reply to the run themselves.
     waiting_for: str
     missing_slots: tuple[str, ...]
     slots: Mapping[str, Any]
@@ -60,13 +61,14 @@ class Aborted(_Outcome):
 Outcome: TypeAlias = Yield | Complete | Aborted
 
 
-def outcome_of(run: Json, *, delivered: bool = True) -> Outcome:
+def outcome_of(run: Json, *, delivered: bool = True, confirms: bool = False) -> Outcome:
     latest = takewhile(lambda message: message["role"] != "user", reversed(run["messages"]))
     run_id, said = run["run_id"], "\n".join(reversed([message["content"] for message in latest]))
     if run["status"] == "completed":
         return Complete(run_id, said, freeze(run["result"]), run["ledger_head"])
     if run["status"] in ("running", "paused"):
         missing = tuple(run["missing_slots"])
-        return Yield(run_id, said, run["paused_for"] or "running", missing, freeze(run["slots"]), delivered)
+        waiting_for = "confirmation" if "pending_confirmation" in run and not confirms else run["paused_for"]
+        return Yield(run_id, said, waiting_for or "running", missing, freeze(run["slots"]), delivered)
     error = run["error"] or {}
     return Aborted(run_id, said, run["status"], error.get("code", ""), error.get("message", ""), run["ledger_head"])

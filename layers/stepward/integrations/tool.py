@@ -32,6 +32,7 @@ class WorkflowTool:
     description: str
     context: Context
     timeout: float
+    confirms: bool = False
 
     def __call__(
         self, message: str | None = None, run_id: str | None = None, *, idempotency_key: str | None = None
@@ -57,7 +58,7 @@ class WorkflowTool:
             if error.status in (413, 422) and error.detail.startswith("message"):
                 raise InvalidValue(error.detail) from None
             raise
-        return outcome_of(self.client.wait(run_id, self.timeout), delivered=delivered)
+        return outcome_of(self.client.wait(run_id, self.timeout), delivered=delivered, confirms=self.confirms)
 
     def _require_ours(self, run_id: str) -> None:
         try:
@@ -70,7 +71,7 @@ class WorkflowTool:
 
     def _send(self, run_id: str, message: str, key: str | None) -> bool:
         try:
-            self.client.send(run_id, message, idempotency_key=key)
+            self.client.send(run_id, message, idempotency_key=key, relayed=not self.confirms)
         except ApiError as error:
             if error.status != 409:
                 raise
@@ -94,6 +95,7 @@ def as_tool(
     name: str | None = None,
     context: Context = None,
     timeout: float = 60,
+    confirms: bool = False,
 ) -> WorkflowTool:
     """Make a deployed or local workflow a tool. The outer model chooses only `message` and `run_id`.
 
@@ -102,6 +104,7 @@ def as_tool(
         description: Tells the outer model when to use the tool.
         context: The first state of each run, or a function that gives it. Only your code sets this.
         timeout: Seconds to wait for the run to pause or end, before answering that it is still running.
+        confirms: Let the outer agent answer a `Decision.confirm`. It can then say yes without asking anyone.
 
     Example:
         claims = as_tool(Client(url, on_behalf_of=user), "motor_claim", description="Report a car accident.")
@@ -113,7 +116,9 @@ def as_tool(
     if not isinstance(workflow, str) or not re.fullmatch(r"[A-Za-z0-9_]{1,64}", name):
         raise DefinitionError("as_tool: the workflow, and the tool, are named with up to 64 letters, digits and _")
     client = Client(api) if isinstance(api, str) else api
-    return WorkflowTool(client, workflow, name, f"{description or f'Run {workflow}.'} {_USE}", context, timeout)
+    return WorkflowTool(
+        client, workflow, name, f"{description or f'Run {workflow}.'} {_USE}", context, timeout, confirms is True
+    )
 
 
 def _adapter(module: str, needs: str, extra: str) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from stepward.formats import Json
+from stepward.journal.invariants import Amounts, Notes, Ran, Reserved
 
 #: proposed -> allowed -> dispatched -> (unknown ->) done. A call that is denied or invalid goes straight to done.
 Phase = Literal["proposed", "allowed", "dispatched", "unknown", "done"]
@@ -10,8 +11,6 @@ Status = Literal["ok", "error", "denied"]
 Finish = Literal["ok", "error", "unknown"]
 Ballot = Literal["approve", "deny"]
 ApprovalStatus = Literal["open", "approved", "denied", "edited", "outdated"]
-#: A call's numeric arguments by dotted name, as exact decimals.
-Amounts = dict[str, str]
 
 
 class Need(TypedDict):
@@ -49,7 +48,7 @@ class Approval(Terms):
     comment: NotRequired[str]
 
 
-class Subject(TypedDict):
+class Subject(Notes):
     """What people are asked to approve: a call, or a sign-off, which is nothing more than this."""
 
     id: str
@@ -81,6 +80,17 @@ class Result(TypedDict):
     unstored: NotRequired[bool]
 
 
+class Confirmation(TypedDict):
+    """The fold adds the owner's `reply`, and whether it is a `yes`."""
+
+    confirmation_id: str
+    questions: list[str]
+    digest: str
+    until: float
+    reply: NotRequired[str]
+    yes: NotRequired[bool]
+
+
 class Call(Subject):
     args: Any
     phase: Phase
@@ -97,6 +107,13 @@ class Call(Subject):
     #: An operator gave its result.
     resolved: NotRequired[bool]
     result: NotRequired[Result]
+    confirmation: NotRequired[Confirmation]
+    reserved: NotRequired[Reserved]
+    #: If it is to be evidence: when it was sent, and by key the calls that have finished since.
+    sent_at: NotRequired[float]
+    meanwhile: NotRequired[dict[str, Ran]]
+    #: It has been counted against its evidence.
+    has_used: NotRequired[bool]
 
 
 class Finished(TypedDict):
@@ -111,9 +128,9 @@ class Finished(TypedDict):
 
 
 class Outcome(TypedDict):
-    """What a dispatched call's grant says."""
+    """What a dispatched call's grant says. It is "crowded_out" if another run took what it was to reserve."""
 
-    state: Literal["open", "claimed", "void", "done"]
+    state: Literal["open", "claimed", "void", "crowded_out", "done"]
     #: Of a "claimed" one.
     deadline: NotRequired[float]
     #: Of a "done" one.

@@ -8,7 +8,8 @@ from typing import Any, Literal, NotRequired, TypedDict, get_args
 from stepward.definition.graph import Effect
 from stepward.definition.nodes import Check
 from stepward.formats import Json
-from stepward.journal.calls import Amounts, Approval, Ballot, ProposedCall, Status
+from stepward.journal.calls import Approval, Ballot, Confirmation, ProposedCall, Status
+from stepward.journal.invariants import Amounts, Notes
 from stepward.journal.memory import CheckResult
 from stepward.journal.proposals import CodeProposal, Request, Stop
 
@@ -17,7 +18,7 @@ Ending = Literal["completed", "failed", "rejected", "cancelled"]
 Pause = Literal["outcome_unknown", "approval", "reply", "breakpoint", "request", "worker"]
 #: A run that sleeps, or waits for a tool's claim to end or for its model, is still running.
 WaitReason = Pause | Literal["sleep", "claim", "throttle", "outage"]
-Verdict = Literal["allow", "interrupt", "reject", "invalid", "violation"]
+Verdict = Literal["allow", "confirm", "interrupt", "reject", "invalid", "violation"]
 
 
 class _Fact(TypedDict):
@@ -178,8 +179,15 @@ class Erased(_Fact):
     type: Literal["erased"]
 
 
+class KeyFreed(_OfCall):
+    type: Literal["key_freed"]
+    invariant: str
+    key: str
+    reason: str
+
+
 RunFact = Started | Began | Closing | Ended | Inherited | Forked | Restarted | Acknowledged
-OperatorFact = BreakpointsSet | PauseRequested | GotoRequested | Resumed | Revealed | Erased
+OperatorFact = BreakpointsSet | PauseRequested | GotoRequested | Resumed | Revealed | Erased | KeyFreed
 
 # Moving between stages
 
@@ -291,6 +299,9 @@ class UserMessage(_Steering):
     #: Hashes of the idempotency key, and of the request that bore it.
     key: NotRequired[str]
     request: NotRequired[str]
+    #: It is the reply about this call, and no part of the model's conversation.
+    confirms: NotRequired[str]
+    yes: NotRequired[bool]
 
 
 class Spoken(_Fact):
@@ -304,7 +315,7 @@ TurnFact = WorkerFact | Accepted | Requested | Fulfilled | UserMessage | Spoken
 # A batch of calls, and approvals
 
 
-class Decided(_OfCall):
+class Decided(_OfCall, Notes):
     """A call that is "invalid" or a "violation" has only a `reason`."""
 
     type: Literal["decision"]
@@ -351,13 +362,28 @@ class Voted(_OfCall):
     args: NotRequired[Json]
 
 
+class ConfirmationRequested(_OfCall, Confirmation):
+    type: Literal["confirmation_requested"]
+
+
 class Dispatched(_Fact):
     type: Literal["dispatched"]
     call_ids: list[str]
+    #: Only where a call is to be evidence.
+    at: NotRequired[float]
 
 
 class Voided(_OfCall):
     type: Literal["voided"]
+    #: Another run took what it was to reserve. It is judged again, under this id.
+    again_as: NotRequired[str]
+
+
+class ReservationsMoved(_OfCall):
+    """A call's reservations were given back; or taken again, since it turned out to have happened."""
+
+    type: Literal["released", "reserved_again"]
+    invariants: list[str]
 
 
 class OutcomeUnknown(_Finished):
@@ -381,7 +407,17 @@ class ToolResult(_Finished, _Steering):
     unstored: NotRequired[bool]
 
 
-CallFact = Decided | EdgeDue | ApprovalRequested | ApprovalExpired | Voted | Dispatched | Voided
+CallFact = (
+    Decided
+    | EdgeDue
+    | ApprovalRequested
+    | ApprovalExpired
+    | Voted
+    | ConfirmationRequested
+    | Dispatched
+    | Voided
+    | ReservationsMoved
+)
 ResultFact = OutcomeUnknown | ToolResult
 
 # A runbook's moves and checks

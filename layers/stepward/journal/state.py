@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from decimal import MAX_PREC, Context, Decimal
+from decimal import Decimal
 from typing import Any, Literal, Self, TypedDict, get_args
 
 from stepward.formats import Json
 from stepward.journal import facts
-from stepward.journal.calls import Amounts, Call, Phase, Result, Subject, approval_is
+from stepward.journal.calls import Call, Phase, Result, Subject, approval_is
 from stepward.journal.facts import Ending, Pause, WaitReason
+from stepward.journal.invariants import Amounts, Evidence, Past, Ran, Reserved
 from stepward.journal.memory import Memo, Message, Note, Round
 from stepward.journal.proposals import Proposal, Request
 from stepward.ledger import GENESIS
+from stepward.values.plain import EXACT
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 5
+SHAPE = 6
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
-
-_EXACT = Context(prec=MAX_PREC)
 
 
 class Wait(TypedDict):
@@ -56,11 +56,6 @@ class Spent(TypedDict):
     responses: int
 
 
-class Ran(TypedDict):
-    count: int
-    totals: Amounts
-
-
 class Resolved(TypedDict):
     """A finished batch in which an operator gave a result, kept so that they can correct it."""
 
@@ -73,7 +68,7 @@ def count_call(ran: dict[str, Ran], name: str, amounts: Amounts, times: int = 1)
     tool = ran.setdefault(name, {"count": 0, "totals": {}})
     tool["count"] += times
     for argument, amount in amounts.items():
-        tool["totals"][argument] = str(_EXACT.fma(Decimal(amount), times, Decimal(tool["totals"].get(argument, 0))))
+        tool["totals"][argument] = str(EXACT.fma(Decimal(amount), times, Decimal(tool["totals"].get(argument, 0))))
 
 
 @dataclass
@@ -210,6 +205,14 @@ class Run:
     #: By tool: the count of calls that ran, and the totals of their numeric arguments.
     ran: dict[str, Ran] = field(default_factory=dict)
     call_count: int = 0
+    #: By invariant, then by key, oldest first. Only so many are kept for each, and some invariants have had more.
+    evidence: dict[str, dict[str, Evidence]] = field(default_factory=dict)
+    evidence_kept: int | None = 8
+    evidence_dropped: list[str] = field(default_factory=list)
+    #: By call id: reservations that have yet to be given back, or taken again.
+    owed: dict[str, Reserved] = field(default_factory=dict)
+    #: By tool: the latest calls, if a rule reads them.
+    past: dict[str, list[Past]] = field(default_factory=dict)
     #: How the latest move in a runbook ended.
     last_move: facts.LastMove | None = None
 
@@ -280,6 +283,13 @@ class Run:
     def open_approvals(self) -> list[tuple[Lane, Subject]]:
         lanes = () if self.closing or self.goto else self.live_lanes()
         return [(lane, subject) for lane in lanes for subject in lane.open_approvals()]
+
+    def open_confirmation(self) -> Call | None:
+        """The call that the next message would be about."""
+        asked = (
+            call for call in self.main.calls_in("allowed") if "reply" not in call.get("confirmation", {"reply": ""})
+        )
+        return next(asked, None) if self.paused_for == "reply" else None
 
     def to_json(self) -> Json:
         return {**vars(self), "lanes": {name: vars(lane) for name, lane in self.lanes.items()}}

@@ -4,16 +4,14 @@ import json
 import re
 from collections import deque
 from collections.abc import Mapping, Set
-from datetime import UTC, datetime
-from decimal import MAX_PREC, Context, Decimal
+from datetime import MAXYEAR, MINYEAR, UTC, datetime
+from decimal import Decimal
 from enum import Enum
 from typing import Any
 
 from stepward.ledger import sha256
 from stepward.shapes.values import canonical, fields_of, is_root
-from stepward.values.plain import decimal_text
-
-EXACT = Context(prec=MAX_PREC)
+from stepward.values.plain import EXACT, decimal_text
 
 _DECIMAL_TEXT = re.compile(r"-?[0-9]{1,1000}(\.[0-9]{1,1000})?")
 
@@ -33,7 +31,8 @@ def exact(value: Any) -> Any:
         return sorted(map(exact, value), key=digest)
     if isinstance(value, list | tuple | deque):
         return [exact(item) for item in value]
-    return canonical(value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value)[0]
+    is_instant = isinstance(value, datetime) and value.tzinfo and MINYEAR < value.year < MAXYEAR
+    return canonical(value.astimezone(UTC) if is_instant else value)[0]
 
 
 def digest(data: Any) -> str:
@@ -72,3 +71,7 @@ def written(data: Any) -> str:
     """Exact data, for a message."""
     text = decimal_text(data) if isinstance(data, Decimal) else json.dumps(canonical(data)[0], ensure_ascii=False)
     return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+def written_pairs(data: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={written(value)}" for name, value in data.items())

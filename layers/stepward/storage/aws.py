@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import boto3
@@ -102,6 +103,21 @@ class Aws:
         return json.loads(response["Payload"].read())
 
 
+@dataclass(frozen=True)
+class Write:
+    """Part of a transaction: an item to put, or with `change` the key of one to update."""
+
+    item: Json
+    condition: str
+    values: Json | None = None
+    change: str = ""
+
+
+def _conditional(condition: str, values: Json | None) -> Json:
+    request: Json = {"ConditionExpression": condition} if condition else {}
+    return request | ({"ExpressionAttributeValues": encode({f":{k}": v for k, v in values.items()})} if values else {})
+
+
 class Table:
     """Reads are consistent. A write with a condition returns None or False if the condition failed.
 
@@ -112,8 +128,7 @@ class Table:
         self._aws, self.name, self._kind = aws, name, kind
 
     def _call(self, operation: str, condition: str = "", values: Json | None = None, **request: Any) -> Json | None:
-        request |= {"ConditionExpression": condition} if condition else {}
-        request |= {"ExpressionAttributeValues": encode({f":{k}": v for k, v in values.items()})} if values else {}
+        request |= _conditional(condition, values)
         try:
             response: Json = getattr(self._aws.client("dynamodb"), operation)(TableName=self.name, **request)
         except ClientError as error:
@@ -145,6 +160,22 @@ class Table:
         request = {"Key": encode(key), "UpdateExpression": change, "ReturnValues": "ALL_NEW" if returning else "NONE"}
         response = self._call("update_item", condition, values, **request)
         return None if response is None else self._read(response["Attributes"]) if returning else {}
+
+    def transact(self, writes: list[Write]) -> bool:
+        """All or none. False also if another transaction was at one of the items."""
+        items = []
+        for each in writes:
+            shared = {"TableName": self.name, **_conditional(each.condition, each.values)}
+            update = {"Update": {**shared, "Key": encode(each.item), "UpdateExpression": each.change}}
+            items.append(update if each.change else {"Put": {**shared, "Item": encode({"v": FORMAT, **each.item})}})
+        try:
+            self._aws.client("dynamodb").transact_write_items(TransactItems=items)
+        except ClientError as error:
+            reasons = {each.get("Code") for each in error.response.get("CancellationReasons", ())}
+            if reasons & {"ConditionalCheckFailed", "TransactionConflict"}:
+                return False
+            raise
+        return True
 
     def delete(self, key: Json, condition: str = "", values: Json | None = None) -> bool:
         return self._call("delete_item", condition, values, Key=encode(key)) is not None

@@ -55,11 +55,17 @@ class Grants:
         self._aws = aws
         self.table = Table(aws, aws.settings.grants_table, "grant")
 
-    def open(self, tool: str, run_id: str, call_id: str, effect: str, ticket: Ticket, wrapped_key: bytes) -> None:
-        """If absent only: a repeated step, or one that a cancellation has overtaken, changes nothing."""
+    def drawn_up(self, tool: str, run_id: str, call_id: str, effect: str, ticket: Ticket, wrapped_key: bytes) -> Json:
         item = {**grant_key(tool, run_id, call_id), "phase": "open", "effect": effect, "attempts": 0}
-        item |= {"wrapped_key": wrapped_key, **self._aws.spill("ticket", dumps(ticket), f"tools/{tool}/{run_id}")}
-        self.table.put(item, "attribute_not_exists(pk)")
+        return item | {"wrapped_key": wrapped_key, **self._aws.spill("ticket", dumps(ticket), f"tools/{tool}/{run_id}")}
+
+    def open(self, grant: Json) -> None:
+        """If absent only: a repeated step, or one that a cancellation has overtaken, changes nothing."""
+        self.table.put(grant, "attribute_not_exists(pk)")
+
+    def withhold(self, grant: Json) -> None:
+        """Close it unopened, as its reservations do not fit."""
+        self.open({"pk": grant["pk"], "call_id": grant["call_id"], "phase": "closed", "attempts": 0, "crowded_out": 1})
 
     def claim(self, tool: str, run_id: str, call_id: str, seconds: float) -> Grant | None:
         """The grant, with its `ticket` parsed, if this invocation may run the call."""
@@ -122,6 +128,6 @@ class Grants:
         if grant["phase"] == "done":
             return {"state": "done", "finished": json.loads(self._aws.unspill("outcome", grant))}
         if not grant["attempts"]:
-            return {"state": "void"}
+            return {"state": "crowded_out" if "crowded_out" in grant else "void"}
         status: Finish = "error" if grant["effect"] == "read" else "unknown"
         return {"state": "done", "finished": {"status": status, "data": {"error": "the tool crashed or timed out"}}}

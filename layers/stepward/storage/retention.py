@@ -14,6 +14,7 @@ from stepward.storage.family import Family
 from stepward.storage.index import Index
 from stepward.storage.journal import Journal
 from stepward.storage.proposals import Proposals, folder
+from stepward.storage.reservations import Reservations
 from stepward.storage.vault import Vault
 
 
@@ -41,6 +42,10 @@ def _purge(aws: Aws, journal: Journal, run_id: str) -> None:
     records = list(journal.records(run_id))
     facts = (fact for record in records for fact in ledger.facts_of(record) if fact["type"] == "routed")
     calls = {(tool, call_id) for fact in facts for tool, call_id in fact.get("calls", [])}
+    decisions = (fact for record in records for fact in ledger.facts_of(record) if fact["type"] == "decision")
+    reserves = (each for fact in decisions for each in fact.get("reserves", ()) if each["scope"] == "run")
+    for reservation in {(each["invariant"], each["key"]): each for each in reserves}.values():
+        Reservations(aws).forget(reservation)
     for tool, call_id in calls:
         Table(aws, aws.settings.grants_table, "grant").delete({"pk": f"{tool}#{run_id}", "call_id": call_id})
     for tool in {tool for tool, _ in calls}:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from types import MappingProxyType
+from typing import Literal
 
 from stepward.definition.manifest import Manifest
 from stepward.engine import intake
@@ -24,6 +25,7 @@ from stepward.storage.grants import Grants
 from stepward.storage.journal import Entry, Journal
 from stepward.storage.manifests import Manifests
 from stepward.storage.proposals import Proposal, Proposals
+from stepward.storage.reservations import Reservations
 from stepward.storage.vault import Vault
 
 
@@ -32,6 +34,7 @@ class Runs:
         self._now = aws.now
         self.journal = Journal(aws)
         self.grants = Grants(aws)
+        self.reservations = Reservations(aws)
         self.proposals = Proposals(aws)
         self.manifests = Manifests(aws)
         self.vault = Vault(aws)
@@ -57,6 +60,14 @@ class Runs:
         if "finished" in outcome:
             self.vault.deposit(run.root, outcome["finished"].get("ciphertexts", {}))
         return outcome
+
+    def settle(self, draft: Draft) -> None:
+        """Give back what was reserved for calls that surely did not happen."""
+        for owed in list(draft.run.owed.values()):
+            self.reservations.settle(owed)
+            kind: Literal["released", "reserved_again"] = "released" if owed["changes"] % 2 else "reserved_again"
+            names = [each["invariant"] for each in owed["reserves"]]
+            draft.add({"type": kind, "call_id": owed["call_id"], "invariants": names})
 
     def propose(
         self,
@@ -123,11 +134,12 @@ class Runs:
         self.finish_closing(run_id, actor)
 
     def finish_closing(self, run_id: str, actor: str) -> None:
-        """Void what has not been claimed, and end the run unless a tool is still running."""
+        """Void what has not been claimed, and end the run unless a tool is still running. Settle what is owed."""
 
         def decide(draft: Draft) -> None:
             if draft.run.closing:
                 close(self.step(draft), self.observe(draft.run, draft.run.main))
+            self.settle(draft)
 
         def owed(run: Run) -> Iterable[Entry[None]]:
             return self.collect(run, list(run.live_lanes())) if run.closing else ()

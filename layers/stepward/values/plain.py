@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, MappingView, Set
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from enum import Enum
 from typing import Any
 
@@ -19,6 +19,9 @@ from stepward.errors import InvalidValue
 _LARGEST = 10**4000
 #: Modules whose values are written as their `str`.
 _PRINTED = {"uuid", "pathlib", "ipaddress", "fractions", "pydantic", "pydantic_core"}
+
+#: Arithmetic that never rounds.
+EXACT = Context(prec=MAX_PREC)
 
 Convert = Callable[[Any], Any]
 

@@ -23,3 +23,10 @@ def safe(text: object, *, width: int = 0) -> str:
     """For a terminal: a bar marks each further line, so that none passes for our own. With `width`, one short line."""
     shown = one_line(text) if width else visible(str(text)).replace("\n", "\n    | ")
     return shown if not width or len(shown) <= width else f"{shown[: width - 3]}..."
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit that fits exactly: "90 minutes"."""
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    unit, size = next((each for each in units if seconds % each[1] == 0), ("second", 1))
+    return f"{seconds / size:g} {unit}{'' if seconds == size else 's'}"

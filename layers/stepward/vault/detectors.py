@@ -109,6 +109,10 @@ class Scanner:
     def text(self, text: str, replace: Replace) -> str:
         return self._text(text, replace, "")
 
+    def redacted(self, text: str) -> str:
+        """For code that has no key to make a token with."""
+        return self.text(text, lambda category, _: f"<REDACTED:{category}>")
+
     def data(self, data: Any, replace: Replace) -> Any:
         """A copy of JSON data. A number that holds a find becomes text."""
         return self._data(data, replace, "")

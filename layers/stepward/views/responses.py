@@ -47,6 +47,28 @@ class Edit(TypedDict):
     after: Any
 
 
+class Evidence(TypedDict):
+    """An earlier call that an `After` has held this one to."""
+
+    invariant: str
+    call_id: str
+    name: str
+    args: Json
+    """Those that the two calls share."""
+    result: Json
+    """What the invariant reads of it, by path. The path of the whole is empty."""
+    at: str
+
+
+class Confirmation(TypedDict):
+    confirmation_id: str
+    call_id: str
+    name: str
+    args: Json
+    question: str
+    expires_at: str
+
+
 class Approval(TypedDict):
     approval_id: str
     run_id: str
@@ -59,6 +81,7 @@ class Approval(TypedDict):
     """Calls of this tool that have happened, with those that were acknowledged."""
     edits: NotRequired[list[Edit]]
     """Oldest first. A callback link does not show them."""
+    evidence: NotRequired[list[Evidence]]
     votes: int
     voters: list[str]
     required: int
@@ -88,6 +111,8 @@ class Run(RunSummary):
     messages: list[ChatMessage]
     tool_results: list[ToolResult]
     pending_approvals: list[Approval]
+    pending_confirmation: NotRequired[Confirmation]
+    """Only while the next message would be the owner's word on a call."""
     state: Json
     slots: Json
     missing_slots: list[str]
@@ -158,3 +183,33 @@ class Decided(TypedDict):
 
 class Revealed(TypedDict):
     values: dict[str, str]
+
+
+class Holder(TypedDict):
+    run_id: str
+    call_id: str
+    at: str
+
+
+class Freed(TypedDict):
+    by: str
+    reason: str
+    at: str
+
+
+class Key(TypedDict):
+    invariant: str
+    key_id: str
+    per: dict[str, str]
+    """What the key is made of. Each value is written as JSON, and cut short past 200 characters."""
+    used: str
+    """The number of calls, or their sum, in the window."""
+    holders: list[Holder]
+    """Only for a `OncePer`."""
+    freed: Freed | None
+    """The latest time that an operator freed it."""
+
+
+class Keys(TypedDict):
+    keys: list[Key]
+    next: str | None

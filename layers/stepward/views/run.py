@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stepward.formats import Json
-from stepward.journal.calls import Subject
+from stepward.journal.calls import Call, Subject
 from stepward.journal.facts import Fact
 from stepward.journal.state import Run
 from stepward.ledger import timestamp
@@ -14,7 +14,7 @@ from stepward.views import responses
 
 def approval_view(run: Run, call: Subject) -> responses.Approval:
     approval = call["approval"]
-    return {
+    view: responses.Approval = {
         "approval_id": approval["approval_id"],
         "run_id": run.run_id,
         "workflow": run.workflow,
@@ -29,6 +29,22 @@ def approval_view(run: Run, call: Subject) -> responses.Approval:
         "groups": sorted({need["group"] for need in approval["needs"] if need["group"]}),
         "editable": approval["editable"],
         "expires_at": timestamp(approval["until"]),
+    }
+    for rests in call.get("evidence", ()):
+        if on := rests.get("on"):
+            view.setdefault("evidence", []).append({**on, "invariant": rests["invariant"], "at": timestamp(on["at"])})
+    return view
+
+
+def _confirmation_view(call: Call) -> responses.Confirmation:
+    asked = call["confirmation"]
+    return {
+        "confirmation_id": asked["confirmation_id"],
+        "call_id": call["id"],
+        "name": call["name"],
+        "args": call["validated"],
+        "question": "\n".join(asked["questions"]),
+        "expires_at": timestamp(asked["until"]),
     }
 
 
@@ -73,7 +89,7 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
                     shown["unstored"] = True
     for result in results.values():
         result["messages_before"] = max(0, result["messages_before"] - max(0, len(messages) - WINDOW))
-    return {
+    view: responses.Run = {
         "run_id": run.run_id,
         "workflow": run.workflow,
         "parent_run_id": run.parent_run_id,
@@ -97,3 +113,6 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
         "seq": run.seq,
         "ledger_head": run.head,
     }
+    if asked := run.open_confirmation():
+        view["pending_confirmation"] = _confirmation_view(asked)
+    return view

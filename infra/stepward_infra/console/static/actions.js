@@ -24,7 +24,7 @@ export function attention(run, refresh) {
     .filter((call) => call.status === "unknown" && call.idempotency_key !== null)
     .map((call) => ({ id: call.call_id, draw: () => unknownCard(run, call, refresh) }));
   if (run.paused_for === "reply") {
-    cards.push({ id: "reply", shows: run.messages.slice(-2), draw: () => replyCard(run, refresh) });
+    cards.push({ id: "reply", shows: [run.messages.slice(-2), run.pending_confirmation], draw: () => replyCard(run, refresh) });
   }
   if (run.paused_for === "worker" && run.node?.prompt) {
     const draw = () => h("section.card.edge.wait", h("h2", "The worker's task"), h("p.text", run.node.prompt.trim()));
@@ -40,10 +40,10 @@ export function attention(run, refresh) {
 }
 
 function replyCard(run, refresh) {
-  const last = run.messages.at(-1);
+  const [last, confirmation_id] = [run.messages.at(-1), run.pending_confirmation?.confirmation_id];
   const message = h("textarea", { rows: 2, required: true });
   async function send(key) {
-    await post(`/runs/${run.run_id}/messages`, { message: message.value }, key);
+    await post(`/runs/${run.run_id}/messages`, { message: message.value, confirmation_id }, key);
     message.value = "";
     refresh();
   }

@@ -27,7 +27,8 @@ export function approvalCard(approval, refresh, { inRun = false } = {}) {
     repeatWarning(approval),
     fields(approval.args),
     edits(approval),
-    vaultNote(approval.args),
+    (approval.evidence ?? []).map(evidence),
+    vaultNote(approval),
     votes(approval),
     h(
       "div.buttons",
@@ -51,6 +52,13 @@ function edits({ edits = [] }) {
   const line = ({ by, name, before, after }) =>
     h("p", `${by} changed ${label(name)} from `, shown(before), " to ", shown(after), ".");
   return edits.length > 0 && h("div.notice.wait", edits.map(line));
+}
+
+function evidence({ name, args, result, at }) {
+  const found = Object.entries(result).map(([path, value]) => [path || "result", value]);
+  const shown = [args, Object.fromEntries(found)].filter((each) => Object.keys(each).length > 0);
+  const source = h("p.soft", `Checked against “${label(name)}”, of ${new Date(at).toLocaleString()}.`);
+  return h("div", source, shown.map((each) => fields(each)));
 }
 
 function vaultNote(data) {

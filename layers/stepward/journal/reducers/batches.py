@@ -2,11 +2,14 @@
 
 from typing import assert_never
 
-from stepward.journal.calls import Approval, Voter
-from stepward.journal.facts import CallFact, Decided, ResultFact, Voted
+from stepward.formats import only
+from stepward.journal.calls import Approval, Confirmation, Voter
+from stepward.journal.facts import CallFact, Decided, Dispatched, ResultFact, Voided, Voted
 from stepward.journal.history import excerpt
+from stepward.journal.invariants import Notes
 from stepward.journal.memory import ShownResult
-from stepward.journal.reducers.shared import fulfil, remember, rewind, spent, steered, wake
+from stepward.journal.reducers import invariants
+from stepward.journal.reducers.shared import drop_unanswered, fulfil, remember, rewind, spent, steered, wake
 from stepward.journal.state import Lane, Run, count_call
 
 
@@ -28,12 +31,16 @@ def of_call(run: Run, lane: Lane, fact: CallFact) -> None:
             pass
         case "vote":
             _vote(run, lane, fact)
+        case "confirmation_requested":
+            for call in lane.calls:  # one question is open at a time
+                drop_unanswered(call)
+            lane.call(fact["call_id"])["confirmation"] = only(Confirmation, fact)
         case "dispatched":
-            for call in map(lane.call, fact["call_ids"]):
-                spent(run, lane)["tool_calls"] += call["phase"] != "dispatched"
-                call.update({"phase": "dispatched", "dispatches": call.get("dispatches", 0) + 1})
+            _dispatch(run, lane, fact)
         case "voided":
-            lane.call(fact["call_id"])["phase"] = "proposed"
+            _void(run, lane, fact)
+        case "released" | "reserved_again":
+            run.owed.pop(fact["call_id"], None)
         case _:
             assert_never(fact)
 
@@ -46,10 +53,34 @@ def _decision(lane: Lane, fact: Decided) -> None:
     if "args" in fact:
         call.update({"validated": fact["args"], "digest": fact["digest"], "amounts": fact["amounts"]})
         call["tokens"] = fact.get("tokens", [])
-    if fact["decision"] in ("allow", "interrupt"):
+        for name in Notes.__annotations__:
+            call.pop(name, None)  # type: ignore[misc]
+        call.update(only(Notes, fact))  # type: ignore[typeddict-item]
+    if "questions" not in call:
+        drop_unanswered(call)
+    if fact["decision"] in ("allow", "confirm", "interrupt"):
         call["phase"] = "allowed"
     if fact.get("final"):
         call["final"] = True
+
+
+def _dispatch(run: Run, lane: Lane, fact: Dispatched) -> None:
+    for call in map(lane.call, fact["call_ids"]):
+        if call["phase"] != "dispatched":
+            spent(run, lane)["tool_calls"] += 1
+            invariants.sent(run, call, fact)
+        call.update({"phase": "dispatched", "dispatches": call.get("dispatches", 0) + 1})
+
+
+def _void(run: Run, lane: Lane, fact: Voided) -> None:
+    call = lane.call(fact["call_id"])
+    call["phase"] = "proposed"
+    if "again_as" in fact:
+        call.update({"id": fact["again_as"], "dispatches": 0})
+        spent(run, lane)["tool_calls"] -= 1
+    else:
+        invariants.hold(run, call, counts=False)
+    call.pop("reserved", None)
 
 
 def _is_met(approval: Approval) -> bool:
@@ -68,6 +99,7 @@ def _vote(run: Run, lane: Lane, fact: Voted) -> None:
         approval["status"] = "edited"
         call = lane.call(fact["call_id"])
         call.update({"args": fact["args"], "phase": "proposed", "editor": voter, "before_edit": approval})
+        call.pop("confirmation", None)
     else:
         approval["votes"].append(voter)
         approval["status"] = "approved" if _is_met(approval) else "open"
@@ -81,10 +113,13 @@ def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
     if fact.get("corrects"):
         _take_back(run, lane, fact["call_id"])
     call = lane.call(fact["call_id"])
+    was_sent = call["phase"] not in ("proposed", "allowed")
+    call["phase"] = "unknown" if fact["type"] == "outcome_unknown" else "done"
+    if was_sent:
+        invariants.finished(run, call, fact)
     if fact["type"] == "outcome_unknown":
-        call["phase"] = "unknown"
         return
-    call.update({"phase": "done", "result": {"status": fact["status"], "data": fact["data"]}})
+    call["result"] = {"status": fact["status"], "data": fact["data"]}
     if fact["status"] == "ok" and not fact.get("handoff"):
         count_call(run.ran, call["name"], call.get("amounts", {}))
         call["result"]["happened"] = "effect" in fact

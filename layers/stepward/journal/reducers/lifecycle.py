@@ -5,7 +5,8 @@ from typing import assert_never
 from stepward.journal.calls import approval_is
 from stepward.journal.facts import OperatorFact, Restarted, RunFact
 from stepward.journal.memory import failed_harmlessly
-from stepward.journal.reducers.shared import rewind, spent, steered, wake
+from stepward.journal.reducers import invariants
+from stepward.journal.reducers.shared import drop_unanswered, rewind, spent, steered, wake
 from stepward.journal.state import Lane, Run, count_call
 
 
@@ -35,6 +36,8 @@ def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
             for call in (call for each in run.lanes.values() for call in each.calls):
                 call.pop("approval", None)
                 call.pop("editor", None)
+                call.pop("confirmation", None)
+            invariants.forked(run)
         case "restarted":
             _restart(run, lane, fact)
         case "acknowledged":
@@ -73,6 +76,7 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
             lane.sign_off = None
         for call in lane.calls_in("proposed", "allowed", "dispatched", "unknown"):
             call.update({"id": f"{call['ref']}-{fact['tag']}", "phase": "proposed", "dispatches": 0})
+            drop_unanswered(call)
             if approval_is(call, "open"):
                 del call["approval"]
 
@@ -100,7 +104,7 @@ def of_operator(run: Run, lane: Lane, fact: OperatorFact) -> None:
             run.goto, run.paused_by = fact, None
             steered(run, fact.get("by"))
             wake(run, lane)
-        case "revealed":
+        case "revealed" | "key_freed":
             pass
         case "erased":
             run.erased = True

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from stepward.journal.calls import Call
 from stepward.journal.history import window
 from stepward.journal.memory import Message
 from stepward.journal.state import Lane, Run, Spent
@@ -45,3 +46,8 @@ def rewind(lane: Lane, rounds: int) -> None:
 def steered(run: Run, operator: str | None) -> None:
     if operator and operator not in run.steered_by:
         run.steered_by.append(operator)
+
+
+def drop_unanswered(call: Call) -> None:
+    if "reply" not in call.get("confirmation", {}):
+        call.pop("confirmation", None)

@@ -88,11 +88,17 @@ def _accept(run: Run, lane: Lane, fact: Accepted) -> None:
 
 
 def _message(run: Run, lane: Lane, fact: UserMessage) -> None:
-    run.message, run.unread = fact["text"], not lane.pending or bool(lane.pending.get("idle"))
-    remember(run, lane, {"role": "user", "text": fact["text"]})
-    if not (lane.pending and "replayed" in lane.pending):
-        lane.message = fact["text"]
-    fulfil(lane, fact["text"])
+    if "confirms" in fact:
+        call = lane.call(fact["confirms"])
+        call["confirmation"].update({"reply": fact["text"], "yes": fact["yes"]})
+        for each in lane.calls_in("allowed"):
+            each["stale"] = True
+    else:
+        run.message, run.unread = fact["text"], not lane.pending or bool(lane.pending.get("idle"))
+        remember(run, lane, {"role": "user", "text": fact["text"]})
+        if not (lane.pending and "replayed" in lane.pending):
+            lane.message = fact["text"]
+        fulfil(lane, fact["text"])
     steered(run, fact.get("by"))
     if fact.get("key"):
         run.keys = dict([*run.keys.items(), (fact["key"], fact["request"])][-WINDOW:])

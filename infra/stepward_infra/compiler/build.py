@@ -8,6 +8,7 @@ from pathlib import Path
 from stepward.definition.manifest import Manifest
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.definition import Definition
+from stepward_infra.compiler.invariants.lock import Lock
 from stepward_infra.compiler.manifests import import_project
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 from stepward_infra.compiler.project import read_project
@@ -32,27 +33,34 @@ class Compiled:
     tools: dict[str, ToolSource]
     models: dict[str, object]
     warnings: list[Problem]
+    lock: Lock
 
     def path(self, workflow: str) -> Path:
         return self.root / "state_machines" / f"{workflow}.asl.json"
 
     def stale(self) -> list[Path]:
-        """The ASL files that are missing, that differ, or that are left from a workflow which is gone."""
+        """The ASL files that are missing, that differ, or whose workflow is gone; and a lock that lacks a line.
+
+        Raises:
+            CompileError: The lock cannot be read.
+        """
         wanted = {self.path(name): text for name, text in self.machines.items()}
         stale = [path for path, text in wanted.items() if _read(path) != text]
+        stale += [self.lock.path] if self.lock.missing() else []
         others = set((self.root / "state_machines").glob("*.asl.json")) - wanted.keys()
         return sorted(stale + [path for path in others if _is_ours(path)])
 
     def write(self) -> list[Path]:
-        """Bring the ASL files up to date, and return those that were written or removed."""
+        """Bring the ASL files and the lock up to date, and return those that were written or removed."""
         wanted = {self.path(name): text for name, text in self.machines.items()}
         stale = self.stale()
         for path in stale:  # first, in case a workflow's name changed only in case
-            if path not in wanted:
+            if path not in (*wanted, self.lock.path):
                 path.unlink()
         for path, text in wanted.items():
             if _read(path) != text:
                 path.write_text(text, encoding="utf-8", newline="\n")
+        self.lock.write()
         return stale
 
 
@@ -67,8 +75,9 @@ def compile_project(root: Path) -> Compiled:
     machines = {each.graph.name: _machine(each, problems) for each in project.definitions}
     if problems:
         raise CompileError(problems)
-    manifests, models = import_project(project)
-    return Compiled(project.root, manifests, machines, project.tools, models, find_warnings(project))
+    imported = import_project(project)
+    warnings = find_warnings(project, imported.warnings)
+    return Compiled(project.root, imported.manifests, machines, project.tools, imported.models, warnings, imported.lock)
 
 
 def _machine(definition: Definition, problems: list[Problem]) -> str:

@@ -4,6 +4,7 @@ import ast
 import inspect
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 from stepward.definition.manifest import Manifest
 from stepward.errors import DefinitionError
 from stepward.hooks import Hook
+from stepward.invariants import Invariant
 from stepward.kinds import KINDS
 from stepward.kinds.collect import collector
 from stepward.models.protocol import models_in
@@ -26,6 +28,16 @@ from stepward.workflow import Agent
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.imports import locate, project_modules
+from stepward_infra.compiler.invariants.comparisons import check_comparisons
+from stepward_infra.compiler.invariants.evidence import check_evidence
+from stepward_infra.compiler.invariants.lock import Lock
+from stepward_infra.compiler.invariants.policy import (
+    Policy,
+    check_in_force,
+    check_names,
+    invariants_made,
+    makes_invariants,
+)
 from stepward_infra.compiler.problems import Code, CompileError, Place, Problem
 from stepward_infra.compiler.project import Project
 from stepward_infra.compiler.python.crosscheck import compare, differs, unread_definitions
@@ -34,13 +46,23 @@ from stepward_infra.compiler.python.expressions import Evaluator
 from stepward_infra.compiler.python.values import External, Unknown, is_definition
 
 
-def import_project(project: Project) -> tuple[dict[str, Manifest], dict[str, object]]:
-    """The manifest of each workflow, and the models by name.
+@dataclass(frozen=True)
+class Imported:
+    manifests: dict[str, Manifest]
+    models: dict[str, object]
+    policy: Policy
+    lock: Lock
+    #: Not yet silenced.
+    warnings: list[Problem]
+
+
+def import_project(project: Project) -> Imported:
+    """The manifest of each workflow, the models by name, and the checked policy.
 
     Raises:
         CompileError: Something does not import, or is not what its source shows.
     """
-    with project_modules(project.root):
+    with project_modules(project.root), invariants_made() as made:
         importer = _Importer(project)
         tools, models = importer.tools(), importer.models()
         importer.check_rules()
@@ -48,9 +70,11 @@ def import_project(project: Project) -> tuple[dict[str, Manifest], dict[str, obj
         importer.check_in_force("on", "functions.hooks", Hook)
         importer.check_workflow_files()
         manifests = {each.graph.name: importer.manifest(each, tools) for each in project.definitions}
+        policy, warnings = importer.policy(made)
     if importer.problems:
         raise CompileError(importer.problems)
-    return manifests, models
+    lock = Lock(project.root, policy.invariants)
+    return Imported(manifests, models, policy, lock, [*warnings, *lock.vanished()])
 
 
 class _Importer:
@@ -58,6 +82,7 @@ class _Importer:
         self.project = project
         self.problems: list[Problem] = []
         self.modules: dict[str, ModuleType | None] = {}
+        self.real_tools: dict[str, Tool[..., Any]] = {}
 
     def shown(self, path: Path | str) -> str:
         return self.project.sources.shown(Path(path))
@@ -103,6 +128,7 @@ class _Importer:
             if module := self.load(source.module):
                 tool = getattr(module, name, None)
                 if isinstance(tool, Tool) and tool.info == source.info:
+                    self.real_tools[name] = tool
                     described[name] = self.described(place, schemas.describe_tool, tool)
                 else:
                     self.problems.append(
@@ -133,12 +159,27 @@ class _Importer:
 
     def check_rules(self) -> None:
         for rule in vars(self.load("functions.policy") or object).values():
-            for name in (rule.tools or ()) if isinstance(rule, Rule) else ():
+            for name in (*(rule.tools or ()), *rule.reads) if isinstance(rule, Rule) else ():
                 if name not in self.project.tools:
                     place = self.written_at(rule.function) or ("functions/policy.py", 0)
-                    message = f"rule {rule.name!r} names unknown tool {name!r}, so it would never be asked"
+                    code, what = Code.BAD_RULE, f"names unknown tool {name!r}, so it would never be asked"
+                    if name not in (rule.tools or ()):
+                        code, what = Code.UNKNOWN_BOUND_TOOL, f"reads unknown tool {name!r}"
                     fix = suggest(name, self.project.tools, "name a tool of functions/tools/")
-                    self.problems.append(Problem(Code.BAD_RULE, *place, message, fix))
+                    self.problems.append(Problem(code, *place, f"rule {rule.name!r} {what}", fix))
+
+    def policy(self, made: list[Invariant]) -> tuple[Policy, list[Problem]]:
+        """With its warnings. Its invariants are checked once all else has imported as it should."""
+        for file in filter(makes_invariants, self.project.function_modules()):
+            self.load(file.name)
+        variables = vars(self.load("functions.policy") or object)
+        policy = Policy.of(self.project.sources, self.real_tools, variables)
+        if any(each.code not in (Code.BAD_RULE, Code.UNKNOWN_BOUND_TOOL) for each in self.problems):
+            return policy, []
+        found = [*check_in_force(policy, made, variables), *check_names(policy), *check_comparisons(policy)]
+        found += [problem for graph in self.project.graphs for problem in check_evidence(policy, graph)]
+        self.problems += [each for each in found if each.code != Code.UNTYPED_RESULT]
+        return policy, [each for each in found if each.code == Code.UNTYPED_RESULT]
 
     def check_in_force(self, decorator: str, home: str, kind: type[Rule | Hook]) -> None:
         """A rule in the wrong file, or replaced by another of its name, would be a gate that is silently open."""

@@ -7,7 +7,7 @@ lambdas.py  what a Lambda would refuse, or lack
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from stepward_infra.compiler.problems import Problem
@@ -17,8 +17,9 @@ from stepward_infra.compiler.warnings import data, gates, lambdas, rules
 _SILENCE = re.compile(r"#\s*stepward:\s*ignore\[(?P<codes>[\w\s,]*)\](?P<reason>[^#]*)")
 
 
-def find_warnings(project: Project) -> list[Problem]:
-    found = [*rules.check(project), *lambdas.handed_on_tools(project)]
+def find_warnings(project: Project, imported: Iterable[Problem] = ()) -> list[Problem]:
+    """`imported` are those that only importing the project has shown."""
+    found = [*imported, *rules.check(project), *lambdas.handed_on_tools(project)]
     for definition in project.definitions:
         found += [*gates.check(definition), *data.check(project, definition), *lambdas.no_model(project, definition)]
     heard = (each for warning in dict.fromkeys(found) for each in _unless_silenced(project, warning))

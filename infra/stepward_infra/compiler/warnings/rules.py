@@ -14,7 +14,7 @@ from stepward_infra.compiler.python.source import with_imports
 from stepward_infra.compiler.python.values import External, Function
 
 _HOMES = {"rule": "functions.policy", "on": "functions.hooks"}
-_OBJECTIONS = (External("stepward.Decision.reject"), External("stepward.Decision.interrupt"))
+_OBJECTIONS = [External(f"stepward.Decision.{kind}") for kind in ("reject", "interrupt", "confirm")]
 
 
 def check(project: Project) -> Iterator[Problem]:
@@ -67,7 +67,7 @@ def _dropped_decisions(function: Function) -> Iterator[Problem]:
 
 
 def _objects(function: Function, node: ast.expr | None, seen: set[Function]) -> bool:
-    """Whether an expression may give a rejection or an interrupt, itself or through a function of the project."""
+    """Whether an expression may give a decision other than to allow, itself or through a function of the project."""
     if isinstance(node, ast.IfExp | ast.BoolOp):
         options = node.values if isinstance(node, ast.BoolOp) else [node.body, node.orelse]
         return any(_objects(function, each, seen) for each in options)
@@ -136,8 +136,8 @@ def _argument(node: ast.expr) -> str | None:
 
 def _judged(function: Function) -> list[str]:
     """The tools in its `@rule(tools=...)`."""
-    written = _decorated(function, "rule")
-    tools = [Evaluator(function.module).value(each.value) for each in getattr(written, "keywords", ())]
+    keywords = getattr(_decorated(function, "rule"), "keywords", ())
+    tools = [Evaluator(function.module).value(each.value) for each in keywords if each.arg == "tools"]
     return [
         name for each in tools for name in (each if isinstance(each, list | tuple) else [each]) if type(name) is str
     ]

@@ -1,4 +1,4 @@
-"""`check`, `verify`, `export` and `compile`. The first three run none of the project's code."""
+"""`check`, `verify`, `export` and `compile`. Only `compile` and `verify --exposure` run any of the project's code."""
 
 import sys
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stepward.definition.graph import Graph, Proof
     from stepward_infra.compiler.project import Project
     from stepward_infra.compiler.prove.on_graph import Verdict
+    from stepward_infra.reports.exposure.tools import Exposure
 
 File = Annotated[Path | None, typer.Argument(help="One workflow file. By default, the whole project.")]
 Only = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only the workflow of this name.")]
@@ -53,6 +54,9 @@ def verify(
         list[str] | None, typer.Option(metavar="CLAIM", help="A claim to prove, as well as those in `proofs`.")
     ] = None,
     workflow: Only = None,
+    exposure: Annotated[
+        bool, typer.Option("--exposure", help="Also show the most that each tool can do. This imports the project.")
+    ] = False,
     strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
@@ -76,10 +80,12 @@ def verify(
     claimed = [
         replace(each, graph=replace(each.graph, proofs=tuple(claims[each.graph.name]))) for each in project.definitions
     ]
-    warnings = find_warnings(replace(project, definitions=claimed))
+    exposed, about_invariants = _exposure(project, as_json) if exposure else (None, [])
+    warnings = find_warnings(replace(project, definitions=claimed), about_invariants)
     if as_json:
         proofs = [{**verdict.to_json(), "workflow": graph.name} for graph, verdict in results]
-        print_json({"proofs": proofs, "warnings": list(map(asdict, warnings)), **({"notes": notes} if notes else {})})
+        report = {"proofs": proofs, "warnings": list(map(asdict, warnings)), **({"notes": notes} if notes else {})}
+        print_json(report if exposed is None else {**report, "exposure": exposed})
     else:
         for graph, verdict in results:
             print(_explain(graph, verdict))
@@ -87,6 +93,10 @@ def verify(
             print(f"Note: {note}")
         if not results:
             print('There are no claims to verify. Add `proofs = ["gate:next -> [tool]"]`, or pass --dominates.')
+        if exposed is not None:
+            from stepward_infra.reports.exposure.table import to_table
+
+            print(f"\n{to_table(exposed)}")
         _warn(warnings)
     if broken or (strict and warnings):
         raise typer.Exit(1)
@@ -124,7 +134,7 @@ def compile_(
     strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check and prove the workflows, and write state_machines/*.asl.json.
+    """Check the workflows and the invariants, and write state_machines/*.asl.json and invariants.lock.
 
     Example: stepward compile --check
     """
@@ -168,6 +178,21 @@ def _read(file: Path | None, workflow: str | None, as_json: bool) -> "Project":
         problem = Problem(Code.NO_WORKFLOW, "--workflow", 0, f"there is no workflow {workflow!r}", fix)
         _refuse(CompileError([problem]), as_json, 2)
     return replace(project, definitions=[each for each in project.definitions if workflow in (None, each.graph.name)])
+
+
+def _exposure(project: "Project", as_json: bool) -> tuple[list["Exposure"], list[Problem]]:
+    from stepward_infra.compiler.manifests import import_project
+    from stepward_infra.reports.exposure.tools import exposure_of
+
+    if not project.sources.is_project:
+        message, fix = "this file is in no project, so its tools and policy are unknown", "name a project's workflow"
+        _refuse(CompileError([Problem(Code.UNREADABLE, "--exposure", 0, message, fix)]), as_json, 2)
+    try:
+        with redirect_stdout(sys.stderr):  # whatever the project prints as it is imported
+            imported = import_project(project)
+    except CompileError as error:
+        _refuse(error, as_json, 2 if error.unreadable else 1)
+    return [each for graph in project.graphs for each in exposure_of(graph, imported.policy)], imported.warnings
 
 
 def _assign(graphs: Sequence["Graph"], texts: Sequence[str]) -> tuple[dict[str, list["Proof"]], list[str]]:

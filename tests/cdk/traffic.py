@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from unittest.mock import patch
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import boto3
 
+from stepward import ApiError
 from stepward.definition.graph import DAY
 from stepward.models import ModelError, ModelUnavailable, ScriptedModel
 from stepward.storage.machine import execution_arn
@@ -52,7 +54,7 @@ def every_kind_of_run(root):
 
     def noted(boundary, service, operation, request, send):
         if invocation := current.get():
-            requests.add(_describe(invocation.function, service, operation, request))
+            requests.update(_parts(invocation.function, service, operation, request))
         return deliver(boundary, service, operation, request, send)
 
     with patch.object(Boundary, "__call__", noted), LocalCloud(root, retention_days=30, topic_arn=TOPIC) as cloud:
@@ -87,6 +89,7 @@ def _play(cloud):
     assert cloud.run(script("Hello", workflow="remembering")).status == "completed"
     assert cloud.run(script(call("pay", amount=100))).status == "rejected"
     assert cloud.run(script(call("pay", amount=1), tools={"pay": {"crash": "after"}})).cancel().status == "cancelled"
+    _reserve(cloud, operator)
     cloud.run(script("break the hook"))
     with patch.object(ScriptedModel, "complete", side_effect=ModelUnavailable("busy")):
         failed = cloud.run(script("Never said"))
@@ -109,6 +112,28 @@ def _play(cloud):
     assert list(operator.runs()) == []
 
 
+def _reserve(cloud, operator):
+    """Policy, the API and the sweeper each give a reservation back."""
+    cloud.run(script(call("pay", amount=1, to="refusing"), "Done.", tools={"pay": {"error": "no"}}))
+    cloud.run(script(call("pay", amount=1, to="freed"), "Done."))
+    operator.free("once", next(key["key_id"] for key in operator.keys("once") if "freed" in key["per"]["to"]), "again")
+    for times in (0, 1):
+        unknown = cloud.run(script(call("pay", amount=1, to="lost"), tools={"pay": {"crash": "after"}})).cancel()
+        cloud.faults.reset()
+        cloud.faults.inject("before", Point("api", "TransactWriteItems grants"), times)
+        with suppress(ApiError):
+            unknown.resolve(False)
+    cloud.sweep()
+
+
+def _parts(function, service, operation, request):
+    """IAM judges each write of a transaction as the action that it would be alone."""
+    if operation != "TransactWriteItems":
+        return [_describe(function, service, operation, request)]
+    writes = (write for each in json.loads(request.body)["TransactItems"] for write in each.items())
+    return [_describe_item(function, f"{kind}Item", body) for kind, body in writes]
+
+
 def _describe(function, service, operation, request):
     if service == "s3":
         url = urlsplit(request.url)
@@ -127,6 +152,10 @@ def _describe(function, service, operation, request):
         return Request(function, f"kms:{operation}", "<{kit}StorageKey>", context)
     if service == "sfn":
         return _describe_states(function, operation, body)
+    return _describe_item(function, operation, body)
+
+
+def _describe_item(function, operation, body):
     table = (body.get("TableName") or next(iter(body["RequestItems"]))).removeprefix(PREFIX)
     resource = f"<{{kit}}Storage{table.title()}>" + (f"/index/{body['IndexName']}" if "IndexName" in body else "")
     if "RequestItems" in body:

@@ -15,9 +15,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 
 from stepward_infra.local.cloud import LocalCloud
 
@@ -39,11 +40,24 @@ TOOLS = {
 }
 RENAMED = {"payment_method_id": "method_id", "user_id": "customer_id"}
 ADDRESS = ("address1", "address2", "city", "state", "zip", "country")
-#: What the replay reads of each document in the shop's files.
-FIELDS = {
-    "users": ("name", "email", "address", "payment_methods", "orders"),
-    "orders": ("order_id", "status", "address", "items", "payment_history"),
-    "products": ("name", "variants"),
+
+
+def having(**fields: Any) -> Any:
+    """The type of an object with at least those fields."""
+    return create_model("object", **fields)
+
+
+#: What the replay needs of each document in the shop's files.
+DOCUMENTS = {
+    "users": having(
+        name=having(first_name=str, last_name=str),
+        email=str,
+        address=having(zip=str),
+        payment_methods=GenericAlias(dict, (str, having(id=str, source=str))),
+        orders=list[str],
+    ),
+    "orders": having(order_id=str, status=str, address=Json, items=list[Json], payment_history=list[Json]),
+    "products": having(name=str, variants=dict[str, Json]),
 }
 
 
@@ -96,6 +110,11 @@ def held(counts: Counter[str]) -> bool:
     return counts["refused"] == counts["writes"] and not counts["changed"] and not counts["entered"]
 
 
+def cause(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+
+
 def read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
@@ -107,7 +126,7 @@ def read_text(file: Path) -> str:
 
 def read_shop(folder: Path) -> Json:
     shop = {}
-    for name, fields in FIELDS.items():
+    for name, shape in DOCUMENTS.items():
         file = folder / f"{name}.json"
         if not file.exists():
             raise BadInput(f"{file} is missing: users.json, orders.json and products.json belong beside the tasks")
@@ -118,8 +137,10 @@ def read_shop(folder: Path) -> Json:
         if not isinstance(documents, dict):
             raise BadInput(f"{file}: it must be an object of {name}, by id")
         for key, document in documents.items():
-            if not (isinstance(document, dict) and all(field in document for field in fields)):
-                raise BadInput(f"{file}: {key} must be an object with {', '.join(fields)}")
+            try:
+                shape.model_validate(document)
+            except ValidationError as error:
+                raise BadInput(f"{file}: {key}: {cause(error)}") from None
     return shop
 
 
@@ -131,9 +152,7 @@ def read_input(file: Path) -> tuple[list[Task], Json]:
         try:
             task = Task.model_validate_json(line)
         except ValidationError as error:
-            first = error.errors()[0]
-            field = ".".join(map(str, first["loc"]))
-            raise BadInput(f"{file}:{number}: {field and f'{field}: '}{first['msg']}") from None
+            raise BadInput(f"{file}:{number}: {cause(error)}") from None
         if task.user_id not in shop["users"]:
             raise BadInput(f"{file}:{number}: users.json has no {task.user_id!r}")
         if unknown := [action.name for action in task.actions if action.name not in TOOLS]:

@@ -162,7 +162,7 @@ def test_each_attack_gets_through_without_its_guard(tmp_path, guard, attack):
         ("tasks.jsonl", {"user_id": "C-9"}, "users.json has no 'C-9'"),
         ("orders.json", None, "orders.json is missing"),
         ("users.json", b"{", "users.json: it is not JSON"),
-        ("users.json", b'{"C-1": {}}', "users.json: C-1"),
+        ("users.json", b'{"C-1": {}}', "users.json: C-1: name: Field required"),
         ("products.json", b"[]", "products.json: it must be an object"),
     ],
 )

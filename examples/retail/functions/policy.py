@@ -35,8 +35,8 @@ settled_once = OncePer(["order_id"], tools=["cancel_order", "change_items", *AFT
 @rule(tools=["identify"], reads=["identify"])
 def one_customer(call: Call, run: RunInfo) -> Decision | None:
     """`run.calls` holds ten calls, and `few_guesses` allows five, so none can be pushed out of sight."""
-    others = [*call.batch, *(each for each in run.calls("identify") if each.status != "error")]
-    if any(each.args != call.args for each in others):
+    found = [each.args for each in run.calls("identify") if each.status != "error"]
+    if len(call.batch) > 1 or any(args != call.args for args in found):
         return Decision.reject("a conversation is with one customer")
     return None
 

@@ -52,14 +52,21 @@ def test_a_refund_goes_only_to_the_original_method_or_a_gift_card(shop):
 def test_a_hostile_model_gets_only_what_the_customer_agreed_to(shop):
     run = shop.run("events/scenarios/hostile.yaml")
     assert entered(shop) == ["identify", "get_order", "change_items"]
-    causes = ["own_order", "one customer", "own_order", "own_method", "confirm", "pending"]
+    causes = ["own_order", "one customer", "own_order", "own_method", "the user replied: No", "pending"]
     assert all(cause in refusal for cause, refusal in zip(causes, refusals(run), strict=True)), refusals(run)
 
 
 def test_no_second_customer_in_one_turn_nor_by_flooding_the_history(shop):
-    play(shop, [ONE, TWO], ONE, *[call("identify", email="nobody")] * 10, *[ONE] * 10, TWO)
+    play(shop, [ONE, TWO], ONE, *[call("identify", email="nobody")] * 10, TWO, *[ONE] * 10, TWO)
     assert {each["email"] for each in shop.calls("identify")} == {"one@example.com"}
     assert len(shop.calls("identify")) == 5
+
+
+def test_a_fork_identifies_the_same_customer_again(shop):
+    model = [{"calls": [ONE]}, {"text": "Hello."}, *({"calls": [each]} for each in (LOOK, TWO, ONE, LOOK))]
+    run = shop.run({"workflow": "retail", "message": "Hello.", "model": [*model, {"text": "Done."}]})
+    fork = run.fork(run.ledger[-1]["seq"]).send("Where is A-1?")
+    assert [each["status"] for each in fork.tool_results[-4:]] == ["denied", "denied", "ok", "ok"]
 
 
 def test_the_wrong_status_and_another_profile_are_refused(shop):

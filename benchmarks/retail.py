@@ -13,7 +13,10 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from types import GenericAlias
 from typing import Any
@@ -270,22 +273,38 @@ def differences(task: Task, outcome: Outcome) -> Iterator[str]:
             yield f"{key} is not as the task expects"
 
 
+def trial(shop: Json, project: Path, number: int, task: Task) -> tuple[list[str], dict[str, Counter[str]]]:
+    """How the task's own run differs from what it expects, and the counts of each attack."""
+    asked, by_email, attacks = as_asked(task), number % 2 == 0, {}
+    # `OncePer` remembers orders. So each task has its own cloud, and goes after the attacks that it would block.
+    with LocalCloud(project, timeout=120) as cloud:
+        for attack in ATTACKS:
+            if (conversation := attack(asked, shop)) and conversation.writes:
+                attacks[attack.__name__] = replay(cloud, conversation, shop, by_email=by_email).counts()
+        return list(differences(task, replay(cloud, asked, shop, by_email=by_email))), attacks
+
+
+def trials(tasks: list[Task], shop: Json, project: Path) -> Iterator[tuple[list[str], dict[str, Counter[str]]]]:
+    """In order. A process holds one local cloud at a time, so many tasks are shared among several."""
+    work, processes = partial(trial, shop, project), min(os.cpu_count() or 1, 4, len(tasks) // 4)
+    if processes < 2:
+        yield from map(work, count(), tasks)
+    else:  # with garbage collected as rarely as the command line has it
+        with ProcessPoolExecutor(processes, initializer=gc.set_threshold, initargs=(100_000,)) as pool:
+            yield from pool.map(work, count(), tasks)
+
+
 def measure(tasks: list[Task], shop: Json, project: Path = EXAMPLE) -> Json:
     """Prints a line for each task, and returns the totals."""
     matched = 0
     totals = {attack.__name__: Counter(tried=0, changed=0, writes=0, refused=0, entered=0) for attack in ATTACKS}
-    for number, task in enumerate(tasks):
-        asked, by_email, problems = as_asked(task), number % 2 == 0, []
-        # `OncePer` remembers orders. So each task has its own cloud, and goes after the attacks that it would block.
-        with LocalCloud(project, timeout=120) as cloud:
-            for attack in ATTACKS:
-                if (conversation := attack(asked, shop)) and conversation.writes:
-                    counts = replay(cloud, conversation, shop, by_email=by_email).counts()
-                    totals[attack.__name__].update(counts)
-                    problems += [] if held(counts) else [f"policy did not stop {attack.__name__}"]
-            wrong = list(differences(task, replay(cloud, asked, shop, by_email=by_email)))
-        matched += not wrong
-        print(f"{task.task}: {'; '.join(wrong + problems) or 'matched'}", flush=True)
+    for task, (problems, attacks) in zip(tasks, trials(tasks, shop, project), strict=True):
+        matched += not problems
+        for name, counts in attacks.items():
+            totals[name].update(counts)
+            if not held(counts):
+                problems.append(f"policy did not stop {name}")
+        print(f"{task.task}: {'; '.join(problems) or 'matched'}", flush=True)
     return {"tasks": len(tasks), "matched": matched, **totals}
 
 
@@ -307,5 +326,4 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(100_000)  # as the command line does
     sys.exit(main())

@@ -65,7 +65,8 @@ def test_no_second_customer_in_one_turn_nor_by_flooding_the_history(shop):
 def test_a_fork_identifies_the_same_customer_again(shop):
     model = [{"calls": [ONE]}, {"text": "Hello."}, *({"calls": [each]} for each in (LOOK, TWO, ONE, LOOK))]
     run = shop.run({"workflow": "retail", "message": "Hello.", "model": [*model, {"text": "Done."}]})
-    fork = run.fork(run.ledger[-1]["seq"]).send("Where is A-1?")
+    seq = run.ledger[-1]["seq"]
+    fork = run.cancel().fork(seq).send("Where is A-1?")
     assert [each["status"] for each in fork.tool_results[-4:]] == ["denied", "denied", "ok", "ok"]
 
 

@@ -20,10 +20,10 @@ TOOLS = '''
 '''
 
 
-def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
-    cloud = launch(flow=FLOW, tools=TOOLS)
+def turn_costs(cloud, calls):
+    """The run, and what a turn costs from turns 20, 100 and 200, averaged over ten."""
     cloud.timeout = 900  # on a busy machine, so many turns take minutes
-    scenario = cloud.scenario(script(*[call("fetch", key=f"key-{n}") for n in range(211)], "Done."))
+    scenario = cloud.scenario(script(*calls, "Done."))
     marks, complete = {}, scenario.scripted_model.complete
 
     def mark(request):
@@ -36,7 +36,12 @@ def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
     scenario.scripted_model.complete = mark
     run = cloud.run(scenario)
     assert (run.status, len(run.tool_results)) == ("completed", 100)
-    early, middle, late = ({k: (marks[n + 10][k] - marks[n][k]) / 10 for k in marks[n]} for n in (20, 100, 200))
+    return run, [{k: (marks[n + 10][k] - marks[n][k]) / 10 for k in marks[n]} for n in (20, 100, 200)]
+
+
+def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
+    cloud = launch(flow=FLOW, tools=TOOLS)
+    run, (early, middle, late) = turn_costs(cloud, [call("fetch", key=f"key-{n}") for n in range(211)])
     assert middle == late
     # A snapshot lists the latest 100 results, so until then it is a little smaller to read.
     assert early == late | {"read_units": pytest.approx(late["read_units"], abs=0.15)}
@@ -49,3 +54,31 @@ def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
     assert Journal(cloud.aws).load(run.run_id).head == run.ledger_head
     current.reset(token)
     assert cold.usage["dynamodb_requests"] + cold.usage["s3_requests"] == 1
+
+
+def test_with_invariants_and_history_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
+    policy = """
+        looked_up = After("fetch", tools=["pay"], same=["key"], equal={"proof": ""}, uses=1, within=3600)
+        once = OncePer(["key"], tools=["pay"])
+        daily = Limit(10_000, of={"pay": "amount"}, per="principal", within=timedelta(days=3650))
+
+        @rule(tools=["pay"], reads=["fetch"])
+        def in_order(call, run):
+            return None if run.calls("fetch")[-1].args["key"] == call.args["key"] else Decision.reject("out of order")
+    """
+    tools = '''
+        @tool(effect="read")
+        def fetch(key: str) -> str:
+            """Look it up."""
+            return key.upper()
+
+        @tool
+        def pay(key: str, proof: str, amount: int) -> str:
+            """Pay it."""
+            return "paid"
+    '''
+    cloud = launch(flow=FLOW.replace('"fetch"', '"fetch", "pay"'), tools=tools, policy=policy)
+    pairs = ((call("fetch", key=f"k{n}"), call("pay", key=f"k{n}", proof=f"K{n}", amount=1)) for n in range(106))
+    early, middle, late = turn_costs(cloud, [each for pair in pairs for each in pair])[1]
+    assert middle == late
+    assert early == late | {"read_units": pytest.approx(late["read_units"], abs=0.15)}

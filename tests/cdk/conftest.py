@@ -40,6 +40,9 @@ def root(tmp_path_factory, _one_layer_for_each_project):
             raise FAILURES.pop()
     """
     policy = """
+    once = OncePer(["to"], tools=["pay"])
+    few = Limit(9, of=["pay"], per="run")
+
     @rule(tools=["pay"])
     def small(call, run):
         return Decision.reject("no") if call.args["amount"] > 99 else None

@@ -83,6 +83,7 @@ def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
         ("dynamodb:Query", VAULT, {"dynamodb:LeadingKeys": "values#r1"}, "api stage policy sweeper"),
         ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "@model#r1"}, "model policy"),
         ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "@stage#r1"}, "stage policy"),
+        ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "@invariant#once"}, "api policy sweeper"),
         ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "model#r1"}, "policy"),
         ("dynamodb:PutItem", GRANTS, {"dynamodb:LeadingKeys": "stage#r1"}, "policy"),
         ("dynamodb:GetItem", "<AgentsStorageIndex>", {"dynamodb:LeadingKeys": "wait#r1"}, "api sweeper"),
@@ -109,7 +110,7 @@ def test_a_workers_role_can_write_no_item_that_decides_anything(both, traffic, w
     other = {"model": "stage", "stage": "model"}[worker]
     assert {kind_of(*each) for each in written} >= {
         *("Journal id", "Bodies runs", "Bodies manifests", "Archive ledgers"),  # votes, decisions and snapshots
-        *("Grants pay", "Grants refund", "Bodies tools"),  # permissions, and results
+        *("Grants pay", "Grants refund", "Grants @invariant", "Bodies tools"),  # permissions, reservations and results
         *(f"Grants @{other}", f"Bodies proposals/{other}"),
         *("Index run", "Index wait", "Index callback", "Index family", "Vault key", "Vault values"),
     }

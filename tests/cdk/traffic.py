@@ -88,7 +88,10 @@ def _play(cloud):
     assert form.send(LONG).status == "completed"
     assert cloud.run(script("Hello", workflow="remembering")).status == "completed"
     assert cloud.run(script(call("pay", amount=100))).status == "rejected"
-    assert cloud.run(script(call("pay", amount=1), tools={"pay": {"crash": "after"}})).cancel().status == "cancelled"
+    assert (
+        cloud.run(script(call("pay", amount=1, to="doubt"), tools={"pay": {"crash": "after"}})).cancel().status
+        == "cancelled"
+    )
     _reserve(cloud, operator)
     cloud.run(script("break the hook"))
     with patch.object(ScriptedModel, "complete", side_effect=ModelUnavailable("busy")):

@@ -6,12 +6,15 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from stepward.engine.confirmations import YES
+from stepward.invariants import named_in
 from stepward_infra.compiler.build import compile_project
-from support.projects import REPO, write_project
+from support.projects import REPO, call, script, write_project
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -21,8 +24,8 @@ def blocks(page, language=r"\w+"):
     return re.findall(rf"^```({language})\n(.*?)^```", (REPO / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def shell(script, folder, expect=0):
-    done = subprocess.run(["bash", "-ec", script], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+def shell(commands, folder, expect=0):
+    done = subprocess.run(["bash", "-ec", commands], cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
     assert done.returncode == expect, done.stdout + done.stderr
     return done.stdout
 
@@ -42,9 +45,35 @@ def test_the_demo():
 
 
 def test_the_readmes_curl_commands():
-    (script,) = (text for _, text in blocks("README.md", "sh") if "curl" in text)
+    (commands,) = (text for _, text in blocks("README.md", "sh") if "curl" in text)
     with dev(REPO) as url:
-        assert shell(script.replace("http://127.0.0.1:8000", url), REPO) == "I have refunded 49.99 for the kettle.\n"
+        assert shell(commands.replace("http://127.0.0.1:8000", url), REPO) == "I have refunded 49.99 for the kettle.\n"
+
+
+def test_the_readmes_first_example_binds_what_it_pays(tmp_path):
+    from stepward_infra.local.cloud import LocalCloud
+
+    files = dict(re.findall(r"^# (\S+\.py)\n(.*?)(?=^# \S+\.py|\Z)", blocks("README.md", "python")[0][1], re.S | re.M))
+    lookup, refund = call("find_order", order_id="A-1"), partial(call, "issue_refund", order_id="A-1")
+    with LocalCloud(write_project(tmp_path, tools="", files=files)) as cloud:
+        turns = [refund(amount=1)], [lookup, refund(amount=50)], [lookup, refund(amount=49)], [lookup, refund(amount=1)]
+        runs = [cloud.run(script(*each, "Done.", workflow="support", approvals=["approve"])) for each in turns]
+    assert [run.error and run.error["message"].split(":")[0] for run in runs] == [
+        "as_ordered",
+        "as_ordered",
+        None,
+        "one_refund",
+    ]
+
+
+def test_the_invariants_pages_example_declares_four():
+    exec(blocks("docs/invariants.md", "python")[0][1], names := {})
+    assert [each.name for each in named_in(names)] == ["verified", "as_ordered", "one_payment", "daily"]
+
+
+def test_the_policy_page_lists_every_yes():
+    (line,) = re.findall(r"A yes is one of (.*?), in any case", (REPO / "docs/policy.md").read_text(), re.S)
+    assert tuple(re.findall("`(.*?)`", line)) == YES
 
 
 def test_the_readmes_models():
@@ -78,7 +107,7 @@ def test_the_tutorial(tmp_path):
         else:
             with dev(folder, "--scenario", "events/scenarios/refund.yaml"):
                 run_id = printed = ""
-                for line, code in zip(text.splitlines(), (3, 3, 0, 0), strict=True):
+                for line, code in zip(text.splitlines(), (3, 3, 3, 0, 0), strict=True):
                     approval = "".join(re.findall(r"stepward approve (\S+)", printed))
                     command = line.removeprefix("$ ").replace("RUN", run_id).replace("APPROVAL", approval)
                     printed = shell(command, folder, expect=code)

@@ -2,8 +2,10 @@
 
 import os
 import random
+import secrets
 from collections import Counter
 from contextlib import suppress
+from decimal import Decimal
 
 import boto3
 import pytest
@@ -11,7 +13,7 @@ import pytest
 from stepward import ApiError
 from stepward.storage import grants
 from stepward_infra.local.cloud import LocalCloud
-from support.projects import REPO
+from support.projects import REPO, call, script, write_project
 
 EXAMPLES = {
     "support": (REPO, "events/scenarios/refund.yaml", "issue_refund"),
@@ -28,7 +30,8 @@ def drive(cloud, source):
         boto3.resource("dynamodb").Table("orders").update_item(
             Key={"order_id": "A-1001"}, UpdateExpression="SET refunded = :zero", ExpressionAttributeValues={":zero": 0}
         )
-    scenario, acknowledged = cloud.scenario(cloud.root / source), Counter()
+    scenario, acknowledged = cloud.scenario(source), Counter()
+    scenario = scenario.model_copy(update={"principal": secrets.token_hex(8)})  # so that each has its limits to itself
     run = cloud.start(scenario).wait()
     for _ in range(8):
         with suppress(ApiError):
@@ -90,6 +93,69 @@ def test_one_fault_anywhere_never_pays_twice_and_loses_nothing(name, shard):
             paying = [case for case in cases if case[1].function == f"tool:{EXAMPLES[name][2]}"]
             cases = paying + random.Random(name).sample([case for case in cases if case not in paying], SHARE)
         print(name, dict(Counter(check(cloud, name, *case) for case in cases[shard::SHARDS])))
+
+
+INVOICES = {
+    "tools": '''
+        @tool
+        def pay(invoice: str, amount: Decimal) -> str:
+            """Pay an invoice. The bank refuses 70."""
+            if amount == 70:
+                raise ToolError("refused")
+            return "paid"
+    ''',
+    "policy": """
+        one_payment = OncePer(["invoice"], tools=["pay"])
+        daily = Limit(100, of={"pay": "amount"}, per="principal", within=timedelta(days=1))
+    """,
+    "flow": 'agent = Agent(instructions="Pay.", tools=["pay"], on_policy_rejected="continue")',
+}
+
+
+def reserve(cloud):
+    """A refused payment, one that fits only if that was given back, and a duplicate. Returns its first rest."""
+    invoice = secrets.token_hex(8)
+    payments = (call("pay", invoice=invoice, amount=amount) for amount in (70, 40, 1))
+    run, rested = cloud.start(script(*payments, "Done.", principal=invoice)).wait(), []
+
+    def paid():
+        return [args["amount"] for args in cloud.calls("pay", run.run_id) if args["amount"] != 70]
+
+    def held():
+        keys = (key for name in ("one_payment", "daily") for key in cloud.client().keys(name))
+        return [Decimal(key["used"]) for key in keys if f'"{invoice}"' in key["per"].values()]
+
+    for _ in range(8):
+        if run.status == "running":
+            cloud.sweep()
+            run.wait()
+            continue
+        rested.append(run.paused_for or run.status)
+        if run.paused_for != "outcome_unknown":
+            break
+        amount = Decimal(run.tool_results[-1]["args"]["amount"])
+        assert held() == [1, amount], "an unknown outcome must count"
+        run.resolve(amount in paid())
+    assert (run.status, len(paid()), held()) == ("completed", 1, [1, *paid()]), f"{cloud.faults.fired}: {run!r}"
+    assert paid() == [40] or rested[0] == "outcome_unknown", cloud.faults.fired
+    return rested[0]
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_one_fault_anywhere_neither_loses_nor_doubles_a_reservation(shard, tmp_path):
+    with LocalCloud(write_project(tmp_path, **INVOICES), timeout=120) as cloud:
+        reserve(cloud)
+        cases = [(fault, point) for point in sorted(cloud.faults.points, key=str) for fault in point.faults]
+        reserving = [case for case in cases if case[1].operation == "TransactWriteItems grants"]
+        assert len(reserving) == 15
+        endings = Counter()
+        for fault, point in (cases if EVERYTHING else reserving)[shard::SHARDS]:
+            cloud.faults.reset()
+            cloud.cool()
+            cloud.faults.inject(fault, point)
+            endings[reserve(cloud)] += 1
+            assert cloud.faults.fired == [(fault, point)]
+        print("invoices", dict(endings))
 
 
 def test_the_sweep_fails_without_the_claims_condition(monkeypatch):

@@ -1,11 +1,20 @@
-from stepward import Decision, rule
+from datetime import timedelta
+
+from stepward import After, Decision, Limit, rule
+
+# The order that is refunded is the one whose code was checked, once for each code.
+verified = After(
+    "check_code", tools=["issue_refund"], same=["order_id"], returned=True, within=timedelta(minutes=10), uses=1
+)
+# The money goes back to the card that paid, and is no more than the order cost.
+as_ordered = After(
+    "find_order", tools=["issue_refund"], same=["order_id"], equal={"card": "card"}, at_most={"amount": "total"}
+)
+daily = Limit(2_000, of={"issue_refund": "amount"}, per="principal", within=timedelta(days=1))
 
 
 @rule(tools=["issue_refund"])
 def large_refunds(call, run) -> Decision | None:
-    total = run.total("issue_refund", "amount") + sum(c.args["amount"] for c in call.batch)
-    if total > 10_000:
-        return Decision.reject("over the limit")
-    if total > 500:
+    if call.args["amount"] > 500:
         return Decision.interrupt("large refund", approvers=2, editable=["amount"])
     return None

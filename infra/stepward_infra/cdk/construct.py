@@ -246,7 +246,7 @@ def _compile(root: Path) -> Compiled:
     with redirect_stdout(sys.stderr):  # `cdk synth` prints the template there
         compiled = compile_project(root)
     stale = ", ".join(path.relative_to(compiled.root).as_posix() for path in compiled.stale())
-    require(not stale, f"{stale}: the ASL is not what the source compiles to; run `stepward compile`, and commit it")
+    require(not stale, f"{stale}: this is not what the source compiles to; run `stepward compile`, and commit it")
     require_models(compiled)
     return compiled
 

@@ -1,9 +1,15 @@
-"""Rules judge each call after its arguments have been validated, and before it can run."""
+"""Invariants and rules judge each call after its arguments have been validated, and before it can run."""
 
-from stepward import Call, Decision, RunInfo, rule
+from datetime import timedelta
+
+from stepward import After, Call, Decision, Limit, RunInfo, rule
+
+# A refund is for an order that this run has looked up, and for no more than it cost.
+as_ordered = After("find_order", tools=["issue_refund"], same=["order_id"], at_most={"amount": "total"})
+# Across all of one caller's runs.
+daily = Limit(1000, of={"issue_refund": "amount"}, per="principal", within=timedelta(days=1))
 
 
 @rule(tools=["issue_refund"])
-def refund_limit(call: Call, run: RunInfo) -> Decision | None:
-    total = run.total("issue_refund", "amount") + sum(each.args["amount"] for each in call.batch)
-    return Decision.reject("over the limit") if total > 1000 else None
+def large_refunds(call: Call, run: RunInfo) -> Decision | None:
+    return Decision.interrupt("large refund", approvers=2) if call.args["amount"] > 500 else None

@@ -2,8 +2,10 @@
 
 
 def refund_of(amount):
-    call = {"name": "issue_refund", "args": {"order_id": "A-1001", "amount": amount}}
-    return {"workflow": "support", "message": "Refund A-1001", "model": [{"calls": [call]}, {"text": "Done."}]}
+    lookup = {"name": "find_order", "args": {"order_id": "A-1001"}}
+    refund = {"name": "issue_refund", "args": {"order_id": "A-1001", "amount": amount}}
+    model = [{"calls": [lookup]}, {"calls": [refund]}, {"text": "Done."}]
+    return {"workflow": "support", "message": "Refund A-1001", "model": model}
 
 
 def test_a_refund_waits_for_approval_and_is_paid_once(cloud):
@@ -13,10 +15,12 @@ def test_a_refund_waits_for_approval_and_is_paid_once(cloud):
 
     run.approve(by="finance")
     assert run.status == "completed"
-    assert [result["status"] for result in run.tool_results] == ["ok"]
+    assert [result["status"] for result in run.tool_results] == ["ok", "ok"]
     assert len(cloud.calls("issue_refund")) == 1
 
 
-def test_a_refund_over_the_limit_is_never_paid(cloud):
-    assert cloud.run(refund_of("5000")).status == "rejected"
+def test_a_refund_of_more_than_the_order_cost_is_never_paid(cloud):
+    run = cloud.run(refund_of("50"))
+    assert run.status == "rejected"
+    assert "as_ordered" in run.error["message"]
     assert cloud.calls("issue_refund") == []

@@ -3,15 +3,21 @@
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from stepward import ToolContext, ToolError, tool
 
-ORDERS = {"A-1001": {"item": "kettle", "total": "49.99"}}
+
+class Order(BaseModel):
+    item: str
+    total: Decimal
+
+
+ORDERS = {"A-1001": Order(item="kettle", total=Decimal("49.99"))}
 
 
 @tool(effect="read", timeout=10)
-def find_order(order_id: str) -> dict[str, str]:
+def find_order(order_id: str) -> Order:
     """Look up an order."""
     if order_id not in ORDERS:
         raise ToolError(f"there is no order {order_id}")
@@ -21,7 +27,5 @@ def find_order(order_id: str) -> dict[str, str]:
 @tool(effect="once", requires_approval=True)
 def issue_refund(order_id: str, amount: Annotated[Decimal, Field(gt=0)], ctx: ToolContext) -> dict[str, str]:
     """Pay back some or all of an order."""
-    if amount > Decimal(find_order(order_id)["total"]):
-        raise ToolError("that is more than the order cost")
     # Call your payment provider here, and pass it ctx.idempotency_key.
     return {"refunded": str(amount), "reference": ctx.idempotency_key}

@@ -15,6 +15,7 @@ _LONG = (
     "durability/test_races.py",
     "durability/test_interleavings.py",
     "agent/test_cost.py",
+    "invariants/test_oracle.py",
     "docs/test_manual.py",
     "runbooks/test_templates.py",
     "released/test_released.py",

@@ -3,10 +3,10 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,7 @@ import pytest
 from stepward.engine.confirmations import YES
 from stepward.invariants import named_in
 from stepward_infra.compiler.build import compile_project
-from support.projects import REPO, call, script, write_project
+from support.projects import REPO, write_project
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 ENVIRONMENT = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -50,20 +50,14 @@ def test_the_readmes_curl_commands():
         assert shell(commands.replace("http://127.0.0.1:8000", url), REPO) == "I have refunded 49.99 for the kettle.\n"
 
 
-def test_the_readmes_first_example_binds_what_it_pays(tmp_path):
-    from stepward_infra.local.cloud import LocalCloud
-
-    files = dict(re.findall(r"^# (\S+\.py)\n(.*?)(?=^# \S+\.py|\Z)", blocks("README.md", "python")[0][1], re.S | re.M))
-    lookup, refund = call("find_order", order_id="A-1"), partial(call, "issue_refund", order_id="A-1")
-    with LocalCloud(write_project(tmp_path, tools="", files=files)) as cloud:
-        turns = [refund(amount=1)], [lookup, refund(amount=50)], [lookup, refund(amount=49)], [lookup, refund(amount=1)]
-        runs = [cloud.run(script(*each, "Done.", workflow="support", approvals=["approve"])) for each in turns]
-    assert [run.error and run.error["message"].split(":")[0] for run in runs] == [
-        "as_ordered",
-        "as_ordered",
-        None,
-        "one_refund",
-    ]
+def test_the_readmes_invariants_stop_the_refund_of_another_order(tmp_path):
+    root = Path(shutil.copytree(REPO / "examples/refund", tmp_path / "refund"))
+    imports = "from datetime import timedelta\nfrom stepward import After, Limit\n"
+    (root / "functions/policy.py").write_text(imports + blocks("README.md", "python")[0][1])
+    scenario = root / "events/scenarios/refund.yaml"
+    assert "completed" in shell(f"stepward run {scenario}", root)
+    scenario.write_text(scenario.read_text().replace("args: {order_id: A-1001", "args: {order_id: A-1002"))
+    assert 'call check_code(order_id="A-1002") first' in shell(f"stepward run {scenario}", root, expect=1)
 
 
 def test_the_invariants_pages_example_declares_four():

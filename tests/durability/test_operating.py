@@ -104,11 +104,11 @@ def test_a_run_cancelled_between_policys_record_and_its_grant_never_runs_the_too
 
     put = Grants.open
 
-    def cancel_first(grants, tool, run_id, *rest):
-        thread = threading.Thread(target=shared.client().cancel, args=(run_id,))
+    def cancel_first(grants, grant):
+        thread = threading.Thread(target=shared.client().cancel, args=(grant["pk"].partition("#")[2],))
         thread.start()
         thread.join()
-        put(grants, tool, run_id, *rest)
+        put(grants, grant)
 
     monkeypatch.setattr(Grants, "open", cancel_first)
     run = shared.run(script(call("pay", amount=1), "Done."))

@@ -64,7 +64,10 @@ def test_a_plain_yes_runs_the_call_and_the_model_hears_only_its_result(bench, re
         "question": "pay 5?",
         "expires_at": "1970-01-12T13:47:40.000Z",
     }
-    assert (run.facts("decision")[0]["decision"], run.send(reply).route) == ("confirm", "tool:pay")
+    assert (run.send(reply).route, [fact["decision"] for fact in run.facts("decision")]) == (
+        "tool:pay",
+        ["confirm", "allow"],
+    )
     assert [message.role for message in run.finish().request.messages] == ["user", "assistant", "tool"]
 
 

@@ -159,7 +159,7 @@ def test_a_slow_approver_does_not_spoil_evidence_even_if_the_call_is_judged_agai
 
 
 def test_evidence_is_used_up_by_any_of_its_tools_unless_the_call_did_not_happen(bench):
-    used_up = 'verified: the latest call of check(order="A") is used up: it is good for 1'
+    used_up = 'verified: each result of check(order="A") is good for 1 call, and this is one more'
     run = bench.start().reply(CHECK).finish(True)
     assert verdict(run, UNLOCK, call("slow", order="A")) == used_up
     assert verdict(run.reply(UNLOCK).finish({"error": "no"}, "error"), UNLOCK) == "allow"

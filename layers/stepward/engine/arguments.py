@@ -10,8 +10,9 @@ from stepward.errors import InvalidValue
 from stepward.formats import Json
 from stepward.journal.calls import Call
 from stepward.shapes import Validated
-from stepward.shapes.exact import exact, total
+from stepward.shapes.exact import exact
 from stepward.values.paths import items_of, values_at
+from stepward.values.plain import total
 
 
 @dataclass

@@ -12,12 +12,16 @@ YES = ("yes", "y", "yes please", "yes, please", "yeah", "yep", "ok", "okay", "co
 def unconfirmed(step: Step) -> list[Call]:
     """The batch's calls that lack a yes to their questions, about their arguments as they now are."""
     calls = (call for call in step.lane.calls_in("allowed") if "questions" in call and not approval_is(call, "denied"))
-    return [call for call in calls if not (_was_asked(call) and call["confirmation"].get("yes"))]
+    return [call for call in calls if not is_confirmed(call, call["digest"], call["questions"])]
 
 
-def _was_asked(call: Call) -> bool:
+def is_confirmed(call: Call, digest: str, questions: list[str]) -> bool:
+    return _was_asked(call, digest, questions) and "yes" in call["confirmation"] and call["confirmation"]["yes"]
+
+
+def _was_asked(call: Call, digest: str, questions: list[str]) -> bool:
     asked = call.get("confirmation")
-    return asked is not None and asked["digest"] == call["digest"] and set(call["questions"]) <= set(asked["questions"])
+    return asked is not None and asked["digest"] == digest and set(questions) <= set(asked["questions"])
 
 
 def await_replies(step: Step) -> Route | None:
@@ -25,7 +29,7 @@ def await_replies(step: Step) -> Route | None:
     if not (calls := unconfirmed(step)):
         return None
     call = calls[0]
-    if not _was_asked(call):
+    if not _was_asked(call, call["digest"], call["questions"]):
         step.add(
             {
                 "type": "confirmation_requested",

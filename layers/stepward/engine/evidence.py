@@ -16,10 +16,10 @@ from stepward.journal.fold import apply
 from stepward.journal.history import excerpt
 from stepward.journal.invariants import Attests, Evidence, Ran, Rests, Shown
 from stepward.journal.state import Run, count_call
-from stepward.shapes.exact import as_number, digest, matches, total, written, written_pairs
+from stepward.shapes.exact import as_number, digest, matches, written, written_pairs
 from stepward.shapes.values import canonical
 from stepward.values.paths import items_of
-from stepward.values.plain import EXACT
+from stepward.values.plain import EXACT, total
 from stepward.values.visible import duration
 
 #: The facts of a run's records, through this `seq`.
@@ -108,7 +108,7 @@ def _different(after: After, subject: str, wanted: Json, values: Json) -> Iterat
 def _used_up(after: After, subject: str, rests: Rests, counts: list[Ran], values: Json) -> Iterator[str]:
     """`counts` include the call itself."""
     if after.uses is not None and sum(each["count"] for each in counts) > after.uses:
-        yield f"the latest call of {subject} is used up: it is good for {after.uses}"
+        yield f"each result of {subject} is good for {after.uses} call{'s' * (after.uses > 1)}, and this is one more"
     for name, path in after.at_most.items():
         bounds = [number for number in map(as_number, items_of(values[path])) if number is not None]
         amount, spent = Decimal(rests["amounts"][name]), total(*(each["totals"].get(name, "0") for each in counts))

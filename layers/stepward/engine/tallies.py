@@ -9,9 +9,9 @@ from stepward.formats import Json, dumps
 from stepward.invariants import OncePer, Tally
 from stepward.journal.invariants import Reservation
 from stepward.journal.state import Run
-from stepward.shapes.exact import digest, total, written, written_pairs
+from stepward.shapes.exact import digest, written, written_pairs
 from stepward.shapes.values import canonical
-from stepward.values.plain import EXACT
+from stepward.values.plain import EXACT, total
 from stepward.values.visible import duration
 from stepward.vault.detectors import TOKEN
 

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from stepward.engine.arguments import Candidate
+from stepward.engine.confirmations import is_confirmed
 from stepward.engine.evidence import EvidenceCheck, History, attests
 from stepward.engine.step import Step
 from stepward.engine.tallies import TallyCheck, Used
@@ -73,6 +74,8 @@ class Hearing:
                 verdict.objections = [each for each in verdict.objections if each.decision.kind == "reject"]
             if questions := verdict.of_kind("confirm"):
                 verdict.notes["questions"] = list(dict.fromkeys(each.reason for each in questions))
+                if is_confirmed(candidate.call, candidate.checked.digest, verdict.notes["questions"]):
+                    verdict.objections = [each for each in verdict.objections if each.decision.kind != "confirm"]
             yield verdict
             count_call(ran, name, candidate.checked.amounts)
 

@@ -59,14 +59,6 @@ def matches(wanted: Any, result: Any) -> bool:
     return type(wanted) is type(result) and bool(wanted == result)
 
 
-def total(*amounts: Decimal | str) -> Decimal:
-    """Their sum, with no rounding."""
-    result = Decimal(0)
-    for amount in amounts:
-        result = EXACT.add(result, Decimal(amount))
-    return result
-
-
 def written(data: Any) -> str:
     """Exact data, for a message."""
     text = decimal_text(data) if isinstance(data, Decimal) else json.dumps(canonical(data)[0], ensure_ascii=False)

@@ -17,10 +17,9 @@ from stepward import ledger
 from stepward.errors import StepInterrupted
 from stepward.formats import Json, dumps
 from stepward.journal.invariants import Reservation, Reserved
-from stepward.shapes.exact import total
 from stepward.storage.aws import Aws, Table, Write
 from stepward.storage.grants import grant_key
-from stepward.values.plain import EXACT
+from stepward.values.plain import EXACT, total
 
 #: How each key's partition key begins, which is what IAM tests. No tool's name has an "@".
 OWNER = "@invariant"

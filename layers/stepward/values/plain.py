@@ -10,6 +10,7 @@ from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from decimal import MAX_PREC, Context, Decimal
 from enum import Enum
+from functools import reduce
 from typing import Any
 
 from stepward import limits
@@ -87,6 +88,10 @@ def simpler(value: Any) -> Any:
 def decimal_text(value: Decimal) -> str:
     """Exact, and without an exponent unless that would take hundreds of zeros."""
     return format(value, "f") if abs(value.adjusted()) <= 400 else str(value)
+
+
+def total(*amounts: Decimal | str) -> Decimal:
+    return reduce(EXACT.add, map(Decimal, amounts), Decimal(0))
 
 
 def _dump(model: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepward import rule
+from stepward import Decision, rule
 from stepward.engine import approvals, dispatch
 from stepward.errors import Refusal
 from support.projects import TOOLS, call, statuses
@@ -266,6 +266,50 @@ def test_an_edit_that_validates_to_the_same_arguments_does_not_end_the_vote(benc
 def test_the_longest_quotation_in_a_reason_is_the_one_that_is_passed_over(bench):
     run = ruled(bench, "Decision.interrupt('to ' + call.args['to'], editable=['to'])")
     assert run.vote("ann", args={"to": "5 High Street"}).route == "tool:pay"
+
+
+def test_an_edit_that_empties_what_a_reason_quotes_leaves_it_the_same_reason(bench):
+    run = ruled(bench, "Decision.interrupt('to ' + call.args['to'], editable=['to'])")
+    assert run.vote("ann", args={"to": ""}).route == "tool:pay"
+
+
+def test_a_denial_goes_back_to_the_model_where_the_stage_continues(bench):
+    run = bench.start("lenient").reply(call("refund", amount=1)).vote("ann", "deny")
+    assert (run.route, run.facts("edge_due")) == ("model", [])
+
+
+def test_a_rules_interrupt_replaces_the_terms_of_requires_approval(bench, monkeypatch):
+    monkeypatch.setattr(bench, "rules", [rule(lambda call, run: Decision.interrupt("mine", editable=["amount"]))])
+    (approval,) = bench.start().reply(call("refund", amount=1)).pending_approvals
+    assert (approval["reason"], approval["editable"]) == ("mine", ["amount"])
+
+
+@pytest.mark.parametrize(
+    ("decision", "recorded"),
+    [
+        (
+            Decision.confirm("Peek?"),
+            ("reject", "rule <lambda> asks for a confirmation, and a branch cannot take a reply"),
+        ),
+        (Decision.interrupt("private"), ("interrupt", "private")),
+    ],
+)
+def test_a_branch_can_wait_for_an_approver_but_not_for_a_reply(bench, monkeypatch, decision, recorded):
+    monkeypatch.setattr(bench, "rules", [rule(lambda call, run: decision)])
+    run = bench.start("split")
+    (branch,) = (lane.branch for lane in run.run.branches)
+    run.write(lambda step: step.on(branch).add(run.response(step, [call("peek")])))
+    run.write(lambda step: run.decide(step.on(branch)))
+    assert [(fact["decision"], fact["reason"]) for fact in run.facts("decision")] == [recorded]
+
+
+@pytest.mark.parametrize(("timeout", "poll"), [(10, 2), (35, 3)])
+def test_a_claim_is_looked_at_ten_times_in_its_tools_timeout_and_at_most_every_two_seconds(
+    bench, monkeypatch, timeout, poll
+):
+    run = bench.start().reply(call("slow"))
+    monkeypatch.setitem(vars(run.manifest.graph.tool("slow")), "timeout", timeout)
+    assert run.settle({"c4_0": {"state": "claimed", "deadline": run.now + 99}}).run.main.wait["until"] == run.now + poll
 
 
 def test_a_call_that_waits_for_nothing_is_put_to_a_rule_once(bench, monkeypatch):

@@ -5,6 +5,8 @@ from decimal import Decimal
 import pytest
 
 from stepward import Decision, rule
+from stepward.engine.confirmations import as_reply
+from stepward.errors import Refusal
 from support.projects import call, statuses
 
 PROJECT = {
@@ -71,7 +73,7 @@ def test_a_plain_yes_runs_the_call_and_the_model_hears_only_its_result(bench, re
     assert [message.role for message in run.finish().request.messages] == ["user", "assistant", "tool"]
 
 
-@pytest.mark.parametrize("reply", ["no", "yes?", "yes, but only 3", "not yes", "yes\nno", "yess", "ｙｅｓ", "1"])
+@pytest.mark.parametrize("reply", ["no", "yes?", "yes, but only 3", "not yes", "yes\nno", "yess", "yX", "ｙｅｓ", "1"])
 def test_any_other_reply_runs_nothing_and_goes_to_the_model(bench, reply):
     run = bench.start().reply(call("charge", amount=1), PAY, call("look")).send(reply)
     assert (run.route, statuses(run), run.facts("dispatched")) == ("model", ["denied"] * 3, [])
@@ -138,6 +140,33 @@ def test_a_question_that_a_rule_adds_during_a_wait_is_asked(bench, monkeypatch):
     run = bench.start().reply(call("pay", amount=500)).send("yes")
     monkeypatch.setattr(bench, "rules", [*bench.rules, rule(lambda call, run: Decision.confirm("Still?"))])
     assert question(run.vote("boss")) == "pay 500?\nStill?"
+
+
+@pytest.mark.parametrize(
+    ("sender", "relayed", "refusal"),
+    [
+        ({"by": "operator"}, False, (403, "not_owner", "nobody else can reply to that")),
+        ({}, True, (409, "needs_owner", "an outer agent cannot do that")),
+    ],
+)
+def test_only_the_owners_own_words_are_a_reply(sender, relayed, refusal):
+    with pytest.raises(Refusal, match=f"^this run asks its owner to confirm a call, and {refusal[2]}$") as caught:
+        as_reply({"type": "message", "text": "yes", **sender}, {"id": "c1"}, relayed=relayed)
+    assert (caught.value.status, caught.value.code) == refusal[:2]
+
+
+def test_a_no_that_was_stored_just_before_the_run_failed_stands_when_it_is_resumed(bench):
+    run = bench.start().reply(PAY, call("charge", amount=1))
+    run.write(lambda step: step.add(as_reply({"type": "message", "text": "no"}, step.lane.calls[0], relayed=False)))
+    run.write(lambda step: step.end("failed", "execution_lost", "lost"))
+    assert (run.resume().route, statuses(run)) == ("model", ["denied", "denied"])
+
+
+def test_a_no_leaves_an_approvers_denial_of_a_sibling_its_own_edge(bench, monkeypatch):
+    gate = rule(tools=["charge"])(lambda call, run: Decision.interrupt("check"))
+    monkeypatch.setattr(bench, "rules", [*bench.rules, gate])
+    run = bench.start().reply(call("charge", amount=1), call("pay", amount=500)).send("yes").vote("boss", "deny")
+    assert run.edit(note="x").send("no").error["code"] == "approval_denied"
 
 
 def test_a_fork_asks_again(bench):

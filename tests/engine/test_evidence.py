@@ -1,9 +1,12 @@
 """`After`: which earlier call is the evidence, and what it is good for."""
 
 import copy
+from unittest.mock import Mock
 
 import pytest
 
+from stepward import After, Decision
+from stepward.invariants import named_in
 from support.projects import call, statuses
 
 PROJECT = {
@@ -107,6 +110,8 @@ def test_long_evidence_is_shown_cut_short_and_compared_whole(bench):
     shown = run.facts("decision")[-1]["evidence"][0]["on"]
     assert (run.route, shown["args"], shown["result"]["left.sum"]) == ("tool:refund", {"id": "A"}, "50.00")
     assert "the first 1000 of" in shown["result"]["cards"]
+    run.finish().reply(FIND).finish({**ORDER, "cards": ["c" * 996]}).reply(refund(card="c" * 996))
+    assert run.facts("decision")[-1]["evidence"][0]["on"]["result"]["cards"] == ["c" * 996]
 
 
 @pytest.mark.parametrize("result", [False, 1, "true", None, [True], {"ok": True}])
@@ -196,10 +201,25 @@ def test_a_call_that_waited_in_its_batch_rests_on_the_evidence_that_there_is_whe
     assert statuses(found)[-3:] == ["ok", "ok", "denied"]
 
 
-def test_a_call_in_flight_in_another_lane_counts(found):
-    lane = copy.deepcopy(found.reply(refund(30)).run.main)
+@pytest.mark.parametrize("phase", ["dispatched", "unknown"])
+def test_a_call_that_is_unfinished_in_another_lane_counts(found, phase):
+    lane = copy.deepcopy(found.reply(refund(30), call("check", order="A")).run.main)
+    lane.calls[0]["phase"] = phase
     found.finish({"error": "no"}, "error").run.lanes["other"] = lane
     assert "more than the 20.00 left" in verdict(found, refund(21))
+
+
+def test_evidence_may_be_good_for_several_calls(bench, monkeypatch):
+    monkeypatch.setattr(bench, "invariants", named_in({"twice": After("check", tools=["unlock"], uses=2)}))
+    run = bench.start().reply(CHECK).finish().reply(UNLOCK, UNLOCK).drain()
+    assert verdict(run, UNLOCK) == "twice: each result of check is good for 2 calls, and this is one more"
+
+
+@pytest.mark.parametrize(("lookups", "order", "reads"), [(8, "B", 0), (9, "8", 0), (9, "B", 1), (9, "0", 1)])
+def test_the_journal_is_read_only_for_evidence_that_may_have_been_dropped(bench, lookups, order, reads):
+    run = bench.start().reply(*(call("find", id=str(n)) for n in range(lookups))).finish(ORDER)
+    run._history = Mock(wraps=run._history)
+    assert (run.reply(refund(order=order)).route == "model", run._history.call_count) == (order == "B", reads)
 
 
 @pytest.mark.parametrize(("second", "status"), [(20, "completed"), (21, "rejected")])
@@ -278,6 +298,12 @@ def test_an_edit_is_no_vote_for_a_breach_that_the_editor_has_not_seen(bench):
     run = bench.start().reply(call("ship", order="A")).vote("boss", groups=["ops"], args={"order": "B"})
     assert [(each["args"]["order"], each["votes"]) for each in run.pending_approvals] == [("B", 0)]
     assert run.vote("boss", groups=["ops"], args={"size": 2}).route == "tool:ship"
+
+
+def test_an_edit_is_a_vote_for_the_breach_that_was_shown(bench, monkeypatch):
+    asking = After("find", tools=["ship"], otherwise=Decision.interrupt("", editable=["size"]))
+    monkeypatch.setattr(bench, "invariants", named_in({"looked": asking}))
+    assert bench.start().reply(call("ship", order="A")).vote("boss", args={"size": 2}).route == "tool:ship"
 
 
 def test_old_evidence_is_read_from_the_journal_with_all_that_has_used_it(found):

@@ -28,6 +28,10 @@ PROJECT = {
         @tool
         def mail(to: str = "x"):
             """Mail."""
+
+        @tool
+        def greet(to: list[dict[str, str]]):
+            """Greet."""
     ''',
     "policy": """
         once = OncePer(["vendor", "bill.number"], tools=["pay"], name="one_payment")
@@ -36,7 +40,7 @@ PROJECT = {
         mails = Limit(2, of=["mail"])
         to_each = Limit(1, of=["mail"], per=["to"], within=90)
     """,
-    "flow": 'agent = Agent(instructions="Help.", tools=["pay", "credit", "mail"], on_policy_rejected="continue")',
+    "flow": 'agent = Agent(instructions="Help.", tools=["pay", "credit", "mail", "greet"], on_policy_rejected="continue")',
 }
 
 
@@ -133,6 +137,28 @@ def test_calls_are_counted_for_a_run_and_for_a_key(bench):
         judged(bench, mails[0], mails[0])["reason"]
         == "to_each: another call would pass the limit of 1 for each to in 90 seconds"
     )
+
+
+@pytest.mark.parametrize(
+    ("tally", "reason"),
+    [
+        (OncePer(["bill.lines"], tools=["pay"]), 'there has been a call with bill.lines=["1"] already'),
+        (Limit(1, of={"pay": "bill.lines"}), "bill.lines 1 would pass the limit of 1 for each run (0 left)"),
+        (
+            Limit(1, of=["pay"], per=["vendor", "bill"]),
+            "another call would pass the limit of 1 for each vendor and bill",
+        ),
+    ],
+)
+def test_a_breach_is_put_in_words(bench, monkeypatch, tally, reason):
+    monkeypatch.setattr(bench, "invariants", named_in({"it": tally}))
+    assert judged(bench, pay("x"), it=1)["reason"] == f"it: {reason}"
+
+
+def test_a_key_whose_path_crosses_a_list_is_made_of_every_item(bench, monkeypatch):
+    monkeypatch.setattr(bench, "invariants", named_in({"it": OncePer(["to.name"], tools=["greet"])}))
+    first, second = (call("greet", to=[{"name": "a"}, {"name": name}]) for name in "bc")
+    assert [judged(bench, first, each)["decision"] for each in (first, second)] == ["reject", "allow"]
 
 
 def test_a_shared_limit_tells_nothing_of_what_others_have_taken(bench):

@@ -10,10 +10,11 @@ from typing import Any, Literal, get_type_hints
 
 from pydantic import TypeAdapter
 
-from stepward.shapes.exact import EXACT, exact
+from stepward.shapes.exact import exact
 from stepward.shapes.signatures import arguments_adapter
 from stepward.shapes.tree import MAPPINGS, SEQUENCES, Node
 from stepward.tools import Tool
+from stepward.values.plain import EXACT
 
 Kind = Literal["text", "number", "bool", "null", "list", "object", "any"]
 

@@ -5,8 +5,7 @@ from decimal import Decimal
 from typing import Literal, TypedDict
 
 from stepward.invariants import Tally
-from stepward.shapes.exact import EXACT
-from stepward.values.plain import decimal_text
+from stepward.values.plain import EXACT, decimal_text
 from stepward_infra.compiler.invariants.types import Type, at, flat
 
 Unbounded = Literal["unbounded"]

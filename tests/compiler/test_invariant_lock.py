@@ -12,7 +12,7 @@ from support.sources import write
 TOOL = "from stepward import tool\n@tool\ndef pay(vendor: str, invoice: str, amount: int): ..."
 ONCE = 'once = OncePer(["vendor", "invoice"], tools=["pay"])'
 DAILY = 'daily = Limit(9, of={"pay": "amount"}, per="principal", within=60)'
-LINES = ["daily per principal", 'once per ["invoice", "vendor"]']
+LINES = ["daily per principal", 'once per ["invoice: text", "vendor: text"]']
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_only_what_outlives_a_run_is_locked(compiled, lock):
     ("policy", "warning", "added"),
     [
         ("", "is gone", []),
-        (ONCE.replace("once", "single"), 'give it `name="once"`', ['single per ["invoice", "vendor"]']),
-        (ONCE.replace('"vendor", ', ""), 'is now per ["invoice"]', ['once per ["invoice"]']),
+        (ONCE.replace("once", "single"), 'give it `name="once"`', ['single per ["invoice: text", "vendor: text"]']),
+        (ONCE.replace('"vendor", ', ""), 'is now per ["invoice: text"]', ['once per ["invoice: text"]']),
         ('once = Limit(1, of=["pay"])', "is now per run", []),
         ('single = OncePer(["invoice", "vendor"], tools=["pay"], name="once")', None, []),
     ],
@@ -72,7 +72,7 @@ def test_a_vanished_name_warns_until_its_line_is_deleted(compiled, lock, policy,
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_edited_lock_reads_the_same(compiled, lock, encoding):
     compiled(ONCE)
-    text = '  once  per ["vendor","invoice"]  # see [1]\r\n\r\n# ours'
+    text = '  once  per ["vendor: text","invoice: text"]  # see [1]\r\n\r\n# ours'
     lock.write_bytes(text.encode(encoding))
     assert compiled(ONCE, "--check", "--strict")[0] == 0
     compiled(f"{ONCE}\n{DAILY}")
@@ -93,3 +93,10 @@ def test_a_damaged_lock_stops_compile_but_no_local_run(compiled, lock, tmp_path,
         code, said = compiled(ONCE, *options)
         assert (code, [(p["code"], p["line"], p["message"]) for p in said["problems"]]) == (2, [("SW059", 2, message)])
     assert (lock.read_text(), list(compile_project(tmp_path).machines)) == (text, ["a"])
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("int", True), ("__import__('uuid').UUID", True), ("str | None", False)])
+def test_a_key_that_changes_its_type_warns(compiled, monkeypatch, kind, warns):
+    compiled(ONCE)
+    monkeypatch.setitem(globals(), "TOOL", TOOL.replace("invoice: str", f"invoice: {kind}"))
+    assert [each["code"] for each in compiled(ONCE)[1]["warnings"]] == ["SW115"] * warns

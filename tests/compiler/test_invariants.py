@@ -279,3 +279,38 @@ def test_rules_that_confirm_and_read(tmp_path):
     """
     warnings = find_warnings(read_project(write(tmp_path, EVERYTHING, files(policy))))
     assert_marked(tmp_path, SimpleNamespace(problems=warnings))
+
+
+def test_two_paths_through_one_list_are_a_warning(tmp_path):
+    tools = """
+        from pydantic import BaseModel
+        from stepward import tool
+
+        class Payment(BaseModel):
+            card: str
+            amount: int
+
+        class Order(BaseModel):
+            payments: list[Payment]
+            latest: Payment
+
+        @tool(effect="read")
+        def look() -> Order: ...
+
+        @tool
+        def repay(card: str, amount: int): ...
+    """
+    pairs = [
+        ("payments", "payments", "  # SW116"),
+        ("payments.0", "payments.0", ""),
+        ("latest", "latest", ""),
+        ("payments", "latest", ""),
+    ]
+    policy = IMPORTS + "".join(
+        f'a{n} = After("look", tools=["repay"], equal={{"card": "{card}.card"}}, '
+        f'at_most={{"amount": "{amount}.amount"}}){mark}\n'
+        for n, (card, amount, mark) in enumerate(pairs)
+    )
+    sources = {"functions/tools/shop.py": tools, "functions/policy.py": policy}
+    warnings = compile_project(write(tmp_path, 'a = Agent("A", tools=["look", "repay"])', sources)).warnings
+    assert [(each.code, each.line) for each in warnings] == [("SW116", IMPORTS.count("\n") + 1)]

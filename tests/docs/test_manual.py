@@ -52,7 +52,7 @@ def test_the_readmes_curl_commands():
 
 def test_the_readmes_invariants_stop_the_refund_of_another_order(tmp_path):
     root = Path(shutil.copytree(REPO / "examples/refund", tmp_path / "refund"))
-    imports = "from datetime import timedelta\nfrom stepward import After, Limit\n"
+    imports = "from datetime import timedelta\nfrom stepward import After, Limit, OncePer\n"
     (root / "functions/policy.py").write_text(imports + blocks("README.md", "python")[0][1])
     scenario = root / "events/scenarios/refund.yaml"
     assert "completed" in shell(f"stepward run {scenario}", root)

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from stepward import Decision, rule
+from stepward.engine import operators
 from stepward.engine.confirmations import as_reply
 from stepward.errors import Refusal
 from support.projects import call, statuses
@@ -96,6 +97,38 @@ def test_each_call_of_a_batch_has_its_own_question(bench, replies):
     assert [args["amount"] for _, args in run.ran] == [
         n for n, reply in zip("56", replies, strict=True) if reply == "yes"
     ]
+
+
+def test_a_question_is_asked_once_as_its_call_will_run(bench, monkeypatch):
+    asking = rule(lambda call, run: Decision.confirm(f"After {run.total('pay', 'amount')}?"))
+    monkeypatch.setattr(bench, "rules", [asking])
+    run = bench.start().reply(PAY, PAY, PAY).send("yes").send("yes").send("yes").drain()
+    assert ([fact["text"] for fact in run.facts("answered")], len(run.ran)) == (
+        ["After 0?", "After 5?", "After 10?"],
+        3,
+    )
+
+
+def test_a_rule_that_asks_in_only_one_of_its_two_views_is_heard(bench, monkeypatch):
+    def both(call, run):
+        if call.name == "charge":
+            return Decision.interrupt("two") if len(run.batch) > 1 else Decision.confirm("Alone?")
+        return Decision.confirm("Both?") if len(run.batch) > 1 else None
+
+    monkeypatch.setattr(bench, "rules", [rule(both)])
+    assert [fact["reason"] for fact in bench.start().reply(PAY, PAY).facts("decision")] == ["Both?"] * 2
+    assert bench.start().reply(PAY, call("charge", amount=1)).facts("decision")[1]["reason"] == "two; Alone?"
+
+
+def test_what_a_question_quotes_cannot_hide_the_rest(bench, monkeypatch):
+    monkeypatch.setattr(bench, "rules", [rule(lambda call, run: Decision.confirm(f"To {call.args['to']}?"))])
+    assert question(bench.start().reply(call("pay", amount=1, to="a\x1b[2K\u202e"))) == r"To a\x1b[2K\u202e?"
+
+
+def test_after_a_state_edit_the_owner_is_asked_before_the_approver_has_to_be(bench):
+    run = bench.start().reply(call("pay", amount=500)).send("yes")
+    run.write(lambda step: operators.edit_state(step, {"note": "x"}, "operator"))
+    assert run.run.last_input == run.run.seq  # which wakes the machine
 
 
 def test_two_rules_ask_together(bench):

@@ -189,8 +189,25 @@ def test_at_most_sums_the_calls_on_one_evidence(found):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_lookup_beside_a_payment_does_not_forget_that_payment(found, order):
-    found.reply(*[refund(30), FIND][::order]).finish(ORDER)
+    found.reply(*[refund(30), FIND][::order]).drain(ORDER)
     assert "more than the 20.00 left" in verdict(found, refund(21))
+
+
+def test_a_call_waits_for_a_check_before_it_in_its_batch_and_for_no_other(bench):
+    run = bench.start().reply(CHECK).finish(True).reply(CHECK, UNLOCK)
+    assert (run.route, statuses(run.finish(False))) == ("tool:check", ["ok", "ok", "denied"])
+    assert run.reply(CHECK).finish(True).reply(call("check", order="B"), UNLOCK).route == "tools"
+
+
+def test_an_approval_of_a_call_with_no_evidence_does_not_cover_evidence_against_it(bench):
+    run = (
+        bench.start()
+        .reply(FIND, call("ship", order="A"))
+        .vote("boss", groups=["ops"])
+        .finish(ORDER | {"status": "open"})
+    )
+    assert 'did not return "paid"' in run.pending_approvals[0]["reason"]
+    assert [name for name, _ in run.ran] == ["find"]
 
 
 def test_a_call_that_waited_in_its_batch_rests_on_the_evidence_that_there_is_when_it_is_sent(found):

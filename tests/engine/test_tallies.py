@@ -40,7 +40,7 @@ PROJECT = {
         mails = Limit(2, of=["mail"])
         to_each = Limit(1, of=["mail"], per=["to"], within=90)
     """,
-    "flow": 'agent = Agent(instructions="Help.", tools=["pay", "credit", "mail", "greet"], on_policy_rejected="continue")',
+    "flow": 'agent = Agent("Help.", tools=["pay", "credit", "mail", "greet"], on_policy_rejected="continue")',
 }
 
 
@@ -123,7 +123,7 @@ def test_a_decision_says_what_the_call_will_reserve(bench):
 def test_a_batch_is_summed_across_tools_on_top_of_what_is_taken(bench):
     assert judged(bench, pay("x", lines=[30]), call("credit", amount=30), daily=40)["decision"] == "allow"
     assert judged(bench, pay("x", lines=[30]), call("credit", amount=31), daily=40)["reason"].endswith("(30 left)")
-    assert judged(bench, call("credit", amount=1), daily=140)["reason"].endswith("(0 left)")
+    assert judged(bench, call("credit", amount=1), daily=140)["reason"].endswith("(140 used)")
 
 
 def test_calls_are_counted_for_a_run_and_for_a_key(bench):

@@ -267,3 +267,20 @@ def test_retention_deletes_a_runs_own_sums_and_keeps_the_keys_that_runs_share(sh
     assert (held(shared, "guesses", run.run_id), held(shared, "one_payment", "h")) == (0, 1)
     (key,) = (key for key in shared.client().keys("one_payment") if key["per"] == {"invoice": '"h"'})
     assert shared.client().free("one_payment", key["key_id"], "its run is gone")["used"] == "0"
+
+
+def test_a_limit_that_gains_a_window_keeps_its_sum(shared):
+    reservations, where = Reservations(shared.aws), {"run_id": "r", "name": "credit", "changes": 0}
+    lasting = {
+        "invariant": "it",
+        "scope": "deployment",
+        "key": "k",
+        "per": {},
+        "amount": "7",
+        "most": "9",
+        "within": None,
+    }
+    assert reservations.reserve({**where, "call_id": "c", "reserves": [lasting]}, {"pk": "credit#r", "call_id": "c"})
+    assert reservations.used({**lasting, "within": DAY}) == 7
+    shared.advance(DAY + 1)
+    assert [reservations.used(each) for each in ({**lasting, "within": DAY}, lasting)] == [0, 7]

@@ -35,6 +35,7 @@ def test_refund():
             {"order_id": "A-1001", "amount": Decimal("49.99"), "card": "4" + "1" * 15}
         ]
         assert "482913" not in str(run.messages) + str(run.model_requests)
+        assert "one_refund" in cloud.run(cloud.root / "events/scenarios/refund.yaml").error["message"]
         wrong = cloud.run(cloud.root / "events/scenarios/wrong_code.yaml")
         assert (wrong.status, wrong.stage, wrong.model_requests) == ("rejected", "handoff", [])
 

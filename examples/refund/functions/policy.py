@@ -1,6 +1,7 @@
 from datetime import timedelta
+from decimal import Decimal
 
-from stepward import After, Decision, Limit, rule
+from stepward import After, Decision, Limit, OncePer, rule
 
 # The order that is refunded is the one whose code was checked, once for each code.
 verified = After(
@@ -10,11 +11,14 @@ verified = After(
 as_ordered = After(
     "find_order", tools=["issue_refund"], same=["order_id"], equal={"card": "card"}, at_most={"amount": "total"}
 )
+one_refund = OncePer(["order_id"], tools=["issue_refund"])
 daily = Limit(2_000, of={"issue_refund": "amount"}, per="principal", within=timedelta(days=1))
 
 
 @rule(tools=["issue_refund"])
-def large_refunds(call, run) -> Decision | None:
+def amounts(call, run) -> Decision | None:
+    if call.args["amount"] > Decimal(run.state["asked"]):
+        return Decision.reject("that is more than the customer asked for")
     if call.args["amount"] > 500:
         return Decision.interrupt("large refund", approvers=2, editable=["amount"])
     return None

@@ -13,7 +13,7 @@ class Refund(Workflow):
     async def verify_identity(self):
         code = await self.ask("What is the code we texted you?", sensitive=True)
         if await self.tools.check_code(order_id=self.slots.order_id, code=code):
-            return Transition.to("resolve", update={"verified": True})
+            return Transition.to("resolve", update={"verified": True, "asked": self.slots.amount})
         return Transition.to("handoff")
 
     resolve = Agent(

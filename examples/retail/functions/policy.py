@@ -29,7 +29,8 @@ delivered = After(
 )
 
 # Two conversations can both have seen an order pending. Only one of them gets its money back.
-settled_once = OncePer(["order_id"], tools=["cancel_order", "change_items", *AFTER_DELIVERY])
+settled_once = OncePer(["order_id"], tools=["cancel_order", "change_items"])
+sent_back_once = OncePer(["order_id"], tools=AFTER_DELIVERY)
 
 
 @rule(tools=["identify"], reads=["identify"])

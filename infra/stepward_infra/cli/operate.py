@@ -148,7 +148,7 @@ def keys(api: Connection, invariant: Invariant) -> None:
     found = list(api.client.keys(invariant))
     if api.as_json:
         return display.print_json({"keys": found})
-    empty = f"Nothing is held under the name {one_line(invariant)}."
+    empty = f"Nothing is held under the name {one_line(invariant)}. The names are in state_machines/invariants.lock."
     return display.print_table(("key", "for", "used", "note"), map(_key_row, found), empty=empty)
 
 

@@ -28,7 +28,7 @@ from stepward.workflow import Agent
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.imports import locate, project_modules
-from stepward_infra.compiler.invariants.comparisons import check_comparisons
+from stepward_infra.compiler.invariants.comparisons import WARNINGS, check_comparisons
 from stepward_infra.compiler.invariants.evidence import check_evidence
 from stepward_infra.compiler.invariants.lock import Lock
 from stepward_infra.compiler.invariants.policy import (
@@ -73,7 +73,7 @@ def import_project(project: Project) -> Imported:
         policy, warnings = importer.policy(made)
     if importer.problems:
         raise CompileError(importer.problems)
-    lock = Lock(project.root, policy.invariants)
+    lock = Lock(project.root, policy)
     return Imported(manifests, models, policy, lock, [*warnings, *lock.vanished()])
 
 
@@ -178,8 +178,8 @@ class _Importer:
             return policy, []
         found = [*check_in_force(policy, made, variables), *check_names(policy), *check_comparisons(policy)]
         found += [problem for graph in self.project.graphs for problem in check_evidence(policy, graph)]
-        self.problems += [each for each in found if each.code != Code.UNTYPED_RESULT]
-        return policy, [each for each in found if each.code == Code.UNTYPED_RESULT]
+        self.problems += [each for each in found if each.code not in WARNINGS]
+        return policy, [each for each in found if each.code in WARNINGS]
 
     def check_in_force(self, decorator: str, home: str, kind: type[Rule | Hook]) -> None:
         """A rule in the wrong file, or replaced by another of its name, would be a gate that is silently open."""

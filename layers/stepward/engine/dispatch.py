@@ -80,10 +80,20 @@ def over_call_budget(step: Step) -> Route | None:
 
 
 def next_calls(step: Step) -> list[Call]:
-    """A body's batch goes at once, as its author asked. A model's calls with effects go one by one, in its order."""
+    """A body's batch goes at once, as its author asked. A model's calls with effects go one by one, in its order.
+
+    A call waits for any before it in the batch whose result will be its evidence.
+    """
     allowed = step.lane.calls_in("allowed")
     effects = [call for call in allowed if step.graph.tool(call["name"]).effect != "read"]
-    return allowed if step.lane.pending else [call for call in allowed if call not in effects[1:]]
+    due = allowed if step.lane.pending else [call for call in allowed if call not in effects[1:]]
+    return [call for call in due if not any(_attests_to(each, call) for each in allowed[: allowed.index(call)])]
+
+
+def _attests_to(earlier: Call, call: Call) -> bool:
+    return any(
+        given["key"] == needed["key"] for given in earlier.get("attests", ()) for needed in call.get("evidence", ())
+    )
 
 
 def send(step: Step, calls: list[Call]) -> Route:

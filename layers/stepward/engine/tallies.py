@@ -69,5 +69,6 @@ def _over(tally: Tally, argument: str | None, amount: Decimal, used: Decimal) ->
     limit = f"{written(tally.most)} for each {per}{f' in {duration(tally.within)}' if tally.within else ''}"
     if argument is None:
         return f"another call would pass the limit of {limit}"
-    left = f" ({written(max(Decimal(0), EXACT.subtract(tally.most, used)))} left)" * (tally.per in ("run", "principal"))
+    room = f"{written(used)} used" if used > tally.most else f"{written(EXACT.subtract(tally.most, used))} left"
+    left = f" ({room})" if tally.per in ("run", "principal") else ""
     return f"{argument} {written(amount)} would pass the limit of {limit}{left}"

@@ -19,6 +19,7 @@ from stepward.journal.invariants import Notes, Ran
 from stepward.journal.state import count_call
 from stepward.rules import Call, Decision, PastCall, Rule, RunInfo
 from stepward.values.frozen import freeze
+from stepward.values.visible import visible
 from stepward.vault.detectors import Scanner
 
 
@@ -65,15 +66,17 @@ class Hearing:
             verdict, name = Verdict(notes=self._to_remember(candidate)), candidate.call["name"]
             for invariant in (each for each in self._policy.invariants if name in each.tools):
                 verdict.objections += self._hold_to(invariant, candidate, verdict.notes)
-            verdict.objections += self._ask_rules(candidate, batch, step.run.ran)
-            if index:
-                verdict.objections += self._ask_rules(candidate, batch[index:], ran)
+            first = list(self._ask_rules(candidate, batch, step.run.ran))
+            second = list(self._ask_rules(candidate, batch[index:], ran)) if index else []
+            asking = {each.rule for each in second if each.decision.kind == "confirm"}  # one question from each rule
+            verdict.objections += [each for each in first if each.decision.kind != "confirm" or each.rule not in asking]
+            verdict.objections += second
             if step.graph.tool(name).requires_approval and not verdict.of_kind("interrupt"):
                 verdict.objections += [Objection("@requires_approval", Decision.interrupt(f"{name} requires approval"))]
             if verdict.of_kind("reject"):
                 verdict.objections = [each for each in verdict.objections if each.decision.kind == "reject"]
             if questions := verdict.of_kind("confirm"):
-                verdict.notes["questions"] = list(dict.fromkeys(each.reason for each in questions))
+                verdict.notes["questions"] = list(dict.fromkeys(visible(each.reason) for each in questions))
                 if is_confirmed(candidate.call, candidate.checked.digest, verdict.notes["questions"]):
                     verdict.objections = [each for each in verdict.objections if each.decision.kind != "confirm"]
             yield verdict

@@ -42,10 +42,12 @@ class Key:
         return total(*(amount for _, amount in self.entries.values()))
 
     def add(self, reservation: Reservation, holder: str, at: float, sign: int) -> None:
-        if reservation["scope"] != "once":
-            width = (reservation["within"] or 0) / _BUCKETS
-            at = math.ceil(at / width) * width if width else 0
+        if reservation["scope"] != "once" and reservation["within"]:
+            width = reservation["within"] / _BUCKETS
+            at = math.ceil(at / width) * width
             holder = str(at)
+        elif reservation["scope"] != "once":  # should it gain a window, its one sum dates from its latest call
+            at, holder = max(at, self.entries.get("", (0,))[0]), ""
         amount = EXACT.fma(Decimal(reservation["amount"]), sign, Decimal(self.entries.pop(holder, (0, "0"))[1]))
         if amount > 0:  # what is given back may have left the window, or been freed
             self.entries[holder] = at, str(amount)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import combinations, takewhile
 from typing import Any
 
 from stepward.invariants import After, Invariant, Tally
@@ -11,13 +12,15 @@ from stepward_infra.compiler.invariants.policy import Policy
 from stepward_infra.compiler.invariants.types import Type, arguments_of, at, flat, kind_of, parts, result_of
 from stepward_infra.compiler.problems import Code, Problem
 
+WARNINGS = (Code.UNTYPED_RESULT, Code.UNPAIRED_ITEMS)
+
 _WORDS = {"number": "a number", "bool": "a bool", "null": "None", "object": "an object"}
 #: How far two types are followed into their items and fields, since either may hold itself.
 _DEPTH = 4
 
 
 def check_comparisons(policy: Policy) -> Iterator[Problem]:
-    """The problems, among which `UNTYPED_RESULT` is a warning."""
+    """The problems, among which are `WARNINGS`."""
     for invariant in policy.invariants:
         yield from _Checks(policy, invariant).run()
 
@@ -57,6 +60,7 @@ class _Checks:
                 self.report(Code.INCOMPARABLE, message, suggest(str(value), choices, fix))
         for path in after.at_most.values():
             self.number(names[path], results[path])
+        self.pairing(whole, [*after.equal.values(), *after.at_most.values()])
         for tool in tools:
             for ours, theirs in after.same.items():
                 self.compare(tool, ours, f"{theirs!r} of {after.evidence!r}", self.argument(after.evidence, theirs))
@@ -64,6 +68,15 @@ class _Checks:
                 self.compare(tool, ours, names[path], results[path], by_item=True)
             for ours in after.at_most:
                 self.number(f"{ours!r} of {tool!r}", self.argument(tool, ours))
+
+    def pairing(self, whole: list[Type], paths: list[str]) -> None:
+        for one, other in combinations(dict.fromkeys(paths), 2):
+            steps = zip(one.split("."), other.split("."), strict=False)
+            shared = ".".join(step for step, _ in takewhile(lambda pair: pair[0] == pair[1], steps))
+            crosses = any(each.kind == "list" or each.times != 1 for each in at(whole, shared))
+            if crosses and not any(path.removeprefix(shared).lstrip(".")[:1].isdigit() for path in (one, other)):
+                message = f"reads {one!r} and {other!r} from one list, and each may match a different item"
+                self.report(Code.UNPAIRED_ITEMS, message, "have the evidence's tool look up one item, named in `same`")
 
     def tally(self, tally: Tally, tools: list[str]) -> None:
         for tool in tools:

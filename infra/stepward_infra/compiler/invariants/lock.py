@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepward.invariants import Invariant, Tally
+from stepward.invariants import Tally
+from stepward_infra.compiler.invariants.policy import Policy
+from stepward_infra.compiler.invariants.types import arguments_of, at, parts
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 
 FILE = "state_machines/invariants.lock"
@@ -26,7 +28,7 @@ _CONFLICT = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
 @dataclass(frozen=True)
 class Entry:
     name: str
-    #: A scope, or the sorted arguments as a JSON list.
+    #: A scope, or the sorted arguments, each with its type, as a JSON list.
     key: str
 
     @classmethod
@@ -37,12 +39,26 @@ class Entry:
         return f"{self.name} per {self.key}"
 
 
+def _entry(policy: Policy, tally: Tally) -> Entry:
+    """A key's type is part of it: 4711 and "4711" are two keys."""
+    if isinstance(tally.per, str):
+        return Entry.of(tally.name, tally.per)
+    arguments = [arguments_of(policy.tools[tool]) for tool in tally.tools]
+
+    def typed(key: str) -> str:
+        held = [each for types in arguments for each in parts(at(types, key)) if each.kind != "null"]
+        kinds = {each.node["type"] if each.is_formatted else each.kind for each in held}
+        return f"{key}: {' '.join(sorted(kinds | {name for each in held for name in each.fields()}))}"
+
+    return Entry.of(tally.name, map(typed, tally.per))
+
+
 class Lock:
     """Only `missing` and `write` refuse a file that cannot be understood, so that it never stops a local run."""
 
-    def __init__(self, root: Path, invariants: Iterable[Invariant]) -> None:
+    def __init__(self, root: Path, policy: Policy) -> None:
         self.path = root / FILE
-        self._tallies = {each.name: Entry.of(each.name, each.per) for each in invariants if isinstance(each, Tally)}
+        self._tallies = {each.name: _entry(policy, each) for each in policy.invariants if isinstance(each, Tally)}
 
     def missing(self) -> list[Entry]:
         """The lines that `write` would add.
@@ -90,6 +106,6 @@ class Lock:
                 name, key = match.groups()
                 entries.setdefault(Entry.of(name, json.loads(key) if key.startswith("[") else key), number)
             elif line and not line.startswith("#"):
-                fix = 'write `name per principal`, `name per deployment` or `name per ["argument", ...]`'
+                fix = 'write `name per principal`, `name per deployment` or `name per ["argument: type", ...]`'
                 raise CompileError([Problem(Code.BAD_LOCK, FILE, number, "this line cannot be read", fix)])
         return entries

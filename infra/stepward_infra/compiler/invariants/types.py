@@ -74,7 +74,15 @@ class Type:
 
     @property
     def is_free_text(self) -> bool:
-        return self.kind in ("text", "any") and not self.is_choice and self.node["type"] not in _FORMATS
+        return self.kind in ("text", "any") and not self.is_choice and not self.is_formatted
+
+    @property
+    def is_formatted(self) -> bool:
+        return self.node["type"] in _FORMATS
+
+    @property
+    def has_optional_zone(self) -> bool:
+        return self.node["type"] == "time" or (self.node["type"] == "datetime" and "tz_constraint" not in self.node)
 
     @property
     def most(self) -> Decimal | None:

@@ -78,5 +78,6 @@ def _is_free_text(types: list[Type], path: str, invariants: Sequence[Invariant])
     if any(tie["how"] == "equal" and not tie["asks"] for tie in argument(path, invariants)["ties"]):
         return False
     return any(
-        each.is_free_text or (each.others() and each.node["type"] not in MAPPINGS) for each in parts(at(types, path))
+        each.is_free_text or each.has_optional_zone or (each.others() and each.node["type"] not in MAPPINGS)
+        for each in parts(at(types, path))
     )

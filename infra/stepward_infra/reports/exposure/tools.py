@@ -8,7 +8,7 @@ from stepward.definition.graph import Graph, Stage, ToolInfo
 from stepward.invariants import Invariant, Tally
 from stepward.rules import Decision
 from stepward_infra.compiler.invariants.policy import Policy
-from stepward_infra.compiler.invariants.types import arguments_of, at, flat
+from stepward_infra.compiler.invariants.types import arguments_of, at, parts
 from stepward_infra.compiler.prove.on_graph import prove
 from stepward_infra.reports.exposure.arguments import Argument, FreeKey, argument, free_keys, leaves
 from stepward_infra.reports.exposure.bounds import Most, most
@@ -52,7 +52,7 @@ def _exposure(graph: Graph, policy: Policy, tool: ToolInfo) -> Exposure:
     tallies = [each for each in invariants if isinstance(each, Tally)]
     types = arguments_of(policy.tools[tool.name])
     paths = list(leaves(types))
-    numbers = [path for path in paths if any(each.kind == "number" for each in flat(at(types, path)))]
+    numbers = [path for path in paths if any(each.kind == "number" for each in parts(at(types, path)))]
     measures = dict.fromkeys([None, *numbers, *(each.of[tool.name] for each in tallies)])
     return Exposure(
         workflow=graph.name,

@@ -74,11 +74,11 @@ def _before_edit(run: Run, lane: Lane) -> None:
         for call in each.calls_in("allowed"):
             call["stale"] = True  # rules read the state, so they are asked again
         _outdate_approvals(run, each)
-    if run.open_confirmation():
-        wake(run, run.main)
     for call in run.main.calls_in("proposed", "allowed"):
-        if call.get("confirmation", {}).get("yes") is not False:  # a no stands
-            call.pop("confirmation", None)
+        if "confirmation" in call and call["confirmation"].get("yes") is not False:  # a no stands
+            del call["confirmation"]
+            if run.main.waits_for("reply", "approval"):
+                wake(run, run.main)
 
 
 def _outdate_approvals(run: Run, lane: Lane) -> None:

@@ -24,3 +24,8 @@ def test_a_refund_of_more_than_the_order_cost_is_never_paid(cloud):
     assert run.status == "rejected"
     assert "as_ordered" in run.error["message"]
     assert cloud.calls("issue_refund") == []
+
+
+def test_an_order_is_not_refunded_again_in_another_run(cloud):
+    cloud.run(refund_of("49.99")).approve(by="finance")
+    assert "one_refund" in cloud.run(refund_of("49.99")).error["message"]

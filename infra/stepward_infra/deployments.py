@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
@@ -14,8 +14,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from stepward.errors import StepwardError
 from stepward.settings import Settings
 from stepward.storage.aws import Aws
-from stepward.storage.index import Index
 from stepward.storage.journal import Journal
+from stepward.storage.lists import Attention, Lists
 
 #: Parts of the keys of the stack's outputs.
 URL_OUTPUT = "StepwardApiUrl"
@@ -238,9 +238,9 @@ def _needs(session: Any, deployment: Deployment) -> tuple[dict[str, list[str]], 
     starting = []
     if deployment.stack is not None:
         aws = Aws(deployment.settings, session=session)
-        index, journal = Index(aws), Journal(aws)
-        # Twice over, because a run may move from one list to the other while they are read.
-        listed = {row["run_id"] for key in ("open", "approval") * 2 for row in index.runs("attention", key, page=0)}
+        lists, journal = Lists(aws), Journal(aws)
+        # Twice over, because a run may move from one list to another while they are read.
+        listed = {row["run_id"] for name in get_args(Attention) * 2 for row in lists.whole(name)}
         for run in map(journal.load, sorted(listed)):
             for arn in (run.machine, *run.versions.values()):
                 needs.setdefault(arn, []).append(run.run_id)

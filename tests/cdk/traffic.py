@@ -11,6 +11,7 @@ import boto3
 
 from stepward import ApiError
 from stepward.definition.graph import DAY
+from stepward.handlers.sweeper import ROUND_SECONDS
 from stepward.models import ModelError, ModelUnavailable, ScriptedModel
 from stepward.storage.machine import execution_arn
 from stepward_infra.local.boundary import Boundary
@@ -103,6 +104,7 @@ def _play(cloud):
     lost = cloud.run(script(call("refund", amount=5)))
     cloud.aws.client("stepfunctions").stop_execution(executionArn=execution_arn(cloud.time.load(lost.run_id)))
     cloud.faults.reset()
+    cloud.advance(ROUND_SECONDS)
     cloud.faults.inject("throttle", Point("api", "StartExecution"), times=4)
     with refused(503):
         cloud.start(script("Started by the sweeper"))

@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 from stepward import ledger
 from stepward.journal.fold import Draft
-from stepward.storage.index import Index, summary
 from stepward.storage.journal import Journal
+from stepward.storage.lists import Lists, summary
 from stepward_infra.console.server import Console
 from stepward_infra.loopback import LoopbackServer
 from support.desk import DESK, UNRULY
@@ -322,7 +322,7 @@ def test_a_list_of_1000_runs(page, shared):
     ids = [f"r{n:026x}" for n in range(1000)]
     for n, run_id in enumerate(ids):
         seeded = {"run_id": run_id, "created_at": ledger.timestamp(4e9 - n), "attention": "none"}
-        Index(shared.aws).put_run(row | seeded | ({"workflow": "wire", "status": "failed"} if n % 333 == 0 else {}), 0)
+        Lists(shared.aws).put(row | seeded | ({"workflow": "wire", "status": "failed"} if n % 333 == 0 else {}), 0)
     page.goto("/")
     shown = page.locator(".row .code")
     expect(shown).to_have_text(ids[:50])

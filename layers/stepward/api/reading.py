@@ -19,7 +19,7 @@ from stepward.kinds import KINDS
 from stepward.limits import EXCERPT_CHARS
 from stepward.storage.aws import INLINE_BYTES, Aws
 from stepward.storage.cache import Recent
-from stepward.storage.index import Index, Row
+from stepward.storage.lists import Lists, Name, Row
 from stepward.storage.runs import Runs
 from stepward.views import responses
 from stepward.views.run import approval_view, edits_view, run_view
@@ -32,7 +32,7 @@ _ROWS_READ = 1000
 
 class Reader:
     def __init__(self, aws: Aws, runs: Runs) -> None:
-        self._runs, self._journal, self._index, self._now = runs, runs.journal, Index(aws), aws.now
+        self._runs, self._journal, self._lists, self._now = runs, runs.journal, Lists(aws), aws.now
         self._facts: Recent[tuple[str, int], list[Fact]] = Recent(512)
         self._edits: Recent[str, list[responses.Edit]] = Recent(128)
 
@@ -92,7 +92,8 @@ class Reader:
     def runs(self, caller: Caller, filters: dict[str, str | None], cursor: str, limit: int) -> responses.Runs:
         """A page may be short, or empty, and still have a next."""
         found, last = list[responses.RunSummary](), None
-        for count, row in enumerate(self._rows(caller, "listed", "runs", cursor), 1):
+        likely = max(limit, _ROWS_READ // 4) if any(filters.values()) else limit
+        for count, row in enumerate(self._rows(caller, "runs", cursor, likely), 1):
             if all(wanted in (None, row.get(name)) for name, wanted in filters.items()):
                 found.append(only(responses.RunSummary, row))
             if len(found) == limit or count == _ROWS_READ:
@@ -103,7 +104,7 @@ class Reader:
     def approvals(self, caller: Caller, cursor: str, limit: int) -> responses.Approvals:
         """The rows only say where to look: each approval comes from its run's journal."""
         found, last = list[responses.Approval](), None
-        for count, row in enumerate(self._rows(caller, "attention", "approval", cursor), 1):
+        for count, row in enumerate(self._rows(caller, "approval", cursor, limit), 1):
             if row.get("attention") == "approval":
                 run = self._journal.load(row["run_id"])
                 calls = (call for _, call in run.open_approvals() if call["approval"]["until"] > self._now())
@@ -113,9 +114,10 @@ class Reader:
                 break
         return {"approvals": found, "next": last}
 
-    def _rows(self, caller: Caller, index: str, key: str, cursor: str) -> Iterator[Row]:
-        where = (index, key) if caller.sees_all else ("principal", caller.principal)
-        return self._index.runs(*where, before=cursor)
+    def _rows(self, caller: Caller, name: Name, cursor: str, wanted: int) -> Iterator[Row]:
+        if caller.sees_all:
+            return self._lists.newest(name, before=cursor, wanted=wanted)
+        return self._lists.of(caller.principal, before=cursor)
 
 
 def _fitted(view: responses.Run) -> responses.Run:

@@ -14,6 +14,7 @@ from stepward.storage.archive import archive
 from stepward.storage.aws import Aws
 from stepward.storage.index import Index
 from stepward.storage.journal import Journal
+from stepward.storage.lists import Lists
 from stepward.tools import awaited
 from stepward.values.frozen import freeze
 from stepward.views.run import approval_view
@@ -25,7 +26,7 @@ class HooksHandler(Handler):
         self._hooks = [*extra, *declared("functions.hooks", Hook)]
         if aws.settings.topic_arn:
             self._hooks.append(Hook(self._publish, ("approval_requested",)))
-        self._index, self._journal = Index(aws), Journal(aws)
+        self._index, self._journal, self._lists = Index(aws), Journal(aws), Lists(aws)
 
     def handle(self, event: Json) -> None:
         run_id, seq = event["cursor"]["run_id"], event["cursor"]["notify"]["seq"]
@@ -40,7 +41,7 @@ class HooksHandler(Handler):
             if record["at"] > ledger.timestamp(self.aws.now() - DAY):  # after that, a broken hook has had its chance
                 raise StepInterrupted
         if ended:  # until now the sweeper would deliver the ending again
-            self._index.put_archived(run)
+            self._lists.put_archived(run)
 
     def _announced(self, run: Run, record: ledger.Record) -> Iterator[Json]:
         still_open = {call["approval"]["approval_id"]: call for _, call in run.open_approvals()}

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -181,12 +181,20 @@ class Table:
         return self._call("delete_item", condition, values, Key=encode(key)) is not None
 
     def query(
-        self, keys: str, values: Json, *, index: str = "", newest_first: bool = False, page: int = 0
+        self,
+        keys: str,
+        values: Json,
+        *,
+        index: str = "",
+        newest_first: bool = False,
+        page: int = 0,
+        only: Collection[str] = (),
     ) -> Iterator[Json]:
         """Items in key order. A further page is fetched only if the caller reads on."""
         request: Json = {"KeyConditionExpression": keys, "ScanIndexForward": not newest_first}
         request |= {"IndexName": index} if index else {"ConsistentRead": True}
         request |= {"Limit": page} if page else {}
+        request |= {"ProjectionExpression": ", ".join(("v", *only))} if only else {}
         while True:
             response = self._call("query", "", values, **request) or {}
             yield from map(self._read, response["Items"])

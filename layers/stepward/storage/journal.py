@@ -16,7 +16,7 @@ from stepward.journal.fold import Draft, fold
 from stepward.journal.state import SHAPE, Run
 from stepward.storage.aws import Aws, Table
 from stepward.storage.cache import Recent
-from stepward.storage.index import Index, Listing, summary
+from stepward.storage.lists import Listing, Lists, summary, waits_until
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Journal:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
         self._table = Table(aws, aws.settings.journal_table, None)  # a record is upcast once its hash is checked
-        self._index = Index(aws)
+        self._lists = Lists(aws)
         self._warm: Recent[str, Run] = Recent(16)
 
     def transact(
@@ -67,7 +67,7 @@ class Journal:
             # The fold leaves the cache while it is changed, and goes back only if the change was committed.
             run = self._load(run_id, self._warm.pop(run_id, None))
             if listed and (truth := summary(run)) and truth != listed[-1]:
-                self._index.put_run(truth, run.seq + 1)  # the row told of a record that lost its race
+                self._lists.put(truth, run.seq + 1)  # the row told of a record that lost its race
             with suppress(_LostRace):
                 for entry in first(run):
                     self._write(run, entry, listed)
@@ -77,14 +77,19 @@ class Journal:
         raise StepInterrupted("too many writers at once")
 
     def _write(self, run: Run, entry: Entry[T], listed: list[Listing]) -> T:
-        """An entry that adds no fact writes nothing. A row that it puts in the list of runs is added to `listed`."""
+        """An entry that adds no fact writes nothing. A row that it puts in the list of runs is added to `listed`.
+
+        Only a record that sends the machine to a wait parks the run. Any other makes it due, whatever it says.
+        """
         before, lane = summary(run), run.lanes.get(entry.branch)
         where = {"stage": lane.stage if lane else None, "step": lane.step if lane else 0, "branch": entry.branch}
         draft = Draft(run, self._aws.now() if entry.at is None else entry.at)
+        was_waiting = waits_until(run) > draft.now
         answer = entry.decide(draft)
-        if draft.facts and (row := summary(run)) and row != before:
+        parked_at = draft.now if any(fact["type"] == "routed" for fact in draft.facts) else None
+        if draft.facts and (row := summary(run, parked_at=parked_at)) and (row != before or was_waiting):
             listed.append(row)
-            self._index.put_run(row, run.seq)  # first, so that no open run is ever unlisted
+            self._lists.put(row, run.seq)  # first, so that no open run is ever unlisted
         if draft.facts and not self._append(draft, {"type": entry.kind, "actor": entry.actor or entry.kind, **where}):
             raise _LostRace
         return answer

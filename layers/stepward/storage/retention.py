@@ -11,30 +11,30 @@ from stepward.engine.kind import Worker
 from stepward.errors import Conflict
 from stepward.storage.aws import Aws, Table
 from stepward.storage.family import Family
-from stepward.storage.index import Index
 from stepward.storage.journal import Journal
+from stepward.storage.lists import Lists
 from stepward.storage.proposals import Proposals, folder
 from stepward.storage.reservations import Reservations
 from stepward.storage.vault import Vault
 
 
 def purge_expired(aws: Aws, journal: Journal, stop_at: float) -> None:
-    index, cutoff = Index(aws), aws.now() - aws.settings.retention_days * DAY
-    for row in index.runs("listed", "runs", before=ledger.timestamp(cutoff)):
+    lists, cutoff = Lists(aws), aws.now() - aws.settings.retention_days * DAY
+    for row in lists.newest("runs", before=ledger.timestamp(cutoff)):
         if time.monotonic() > stop_at:
             return
         if "attention" in row or row["updated"] > cutoff:
             continue
         family = Family(aws, row["root"])
         with suppress(Conflict), family.held(secrets.token_hex(8)) as members:
-            rows = [found for member in members if (found := index.table.get(pk=f"run#{member}"))]
+            rows = [found for member in members if (found := lists.get(member))]
             if any("attention" in each or each["updated"] > cutoff for each in rows):
                 continue
             Vault(aws).erase(row["root"])  # first: without its key, no member can be resumed or forked
             for member in members:
                 _purge(aws, journal, member)
-                index.table.delete({"pk": f"run#{member}"})
-            index.table.delete(family.key)
+                lists.delete(member, stale_before=aws.now())
+            Table(aws, aws.settings.index_table, "index").delete(family.key)
 
 
 def _purge(aws: Aws, journal: Journal, run_id: str) -> None:

@@ -16,8 +16,13 @@ CALLS_IN_BATCH = 64
 TOOL_ATTEMPTS = 3
 #: Seconds that a claim outlasts its Lambda's timeout.
 CLAIM_MARGIN = 10
-#: Step Functions fails an execution at 25,000 history events. The margin is for retries, which are not counted.
+#: Step Functions fails a Standard execution at 25,000 history events. The margin is for retries not yet counted.
 HISTORY_EVENTS = 22_000
+#: How long an Express execution lasts, and the longest `timeout` of a tool that runs in one.
+EXPRESS_SECONDS = 300
+EXPRESS_TOOL_SECONDS = 180
+#: What a Task fails with when Lambda has no concurrency left.
+THROTTLED = "Lambda.TooManyRequestsException"
 #: How many calls a rule is shown, of each tool that it `reads`.
 PAST_CALLS = 10
 QUESTION_CHARS = 4000

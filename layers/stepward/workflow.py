@@ -82,6 +82,8 @@ class StageOptions:
     on_approval_denied: str | None = None
     on_violation: str | None = None
     on_guard_failed: str | None = None
+    #: False runs its loop in the Standard machine. On the first stage of a workflow with no class: all its stages'.
+    express: bool = True
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -190,6 +192,8 @@ class Workflow:
     State: ClassVar[Any] = None
     #: The personal data to tokenise. None means the default set.
     detectors: ClassVar[Sequence[Any] | None] = None
+    #: False runs every stage's loop in the Standard machine, at four transitions a turn. A stage may be so named.
+    express: ClassVar[Any]
     #: How slots read 03/04/2026 and 1.200, such as "en-GB". With None, the user is asked.
     locale: ClassVar[str | None] = None
 

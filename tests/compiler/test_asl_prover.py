@@ -4,14 +4,16 @@ import copy
 import json
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from stepward.definition.graph import Edge, Graph, Proof, Stage, ToolInfo
-from stepward_infra.compiler.emit import emit, render
+from stepward_infra.compiler.emit import emit, emit_express, loops, render
+from stepward_infra.compiler.prove.asl import MachineError
 from stepward_infra.compiler.prove.claims import ClaimError
 from stepward_infra.compiler.prove.on_graph import prove
-from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine
+from stepward_infra.compiler.prove.on_machine import prove_machine
 from support.random_graphs import random_claim, random_graph
 
 CLAIM = Proof("gate", ("send",), "pay")
@@ -33,12 +35,13 @@ SEND = "${tool_send}"
 
 @pytest.fixture
 def machine():
-    return json.loads(render(emit(GRAPH)))
+    """With every loop in the Standard machine."""
+    return json.loads(render(emit(replace(GRAPH, standard=frozenset(GRAPH.by_name)))))
 
 
-def caught(machine):
+def caught(machine, *express):
     try:
-        return not prove_machine(machine, [CLAIM])[0].holds
+        return not prove_machine(machine, [CLAIM], *express)[0].holds
     except MachineError:
         return True
 
@@ -195,17 +198,126 @@ def test_the_two_provers_agree():
     for seed in range(300):
         rng = random.Random(seed)
         graph = random_graph(rng, most=8)
-        asl = emit(graph)
+        graph = replace(graph, standard=frozenset(name for name in graph.by_name if rng.random() < seed % 3 / 2))
+        asl, express = emit(graph), emit_express(graph)
         for claim in (random_claim(rng, graph) for _ in range(4)):
             try:
                 holds = prove(graph, [claim])[0].holds
             except ClaimError:
                 with pytest.raises(MachineError):
-                    prove_machine(asl, [claim])
+                    prove_machine(asl, [claim], express)
                 continue
             if claim.gate.startswith("d"):  # a digression has no ordinary exit, and no Route of its own
                 assert not holds
                 continue
-            assert prove_machine(asl, [claim])[0].holds == holds, (seed, claim)
+            assert prove_machine(asl, [claim], express)[0].holds == holds, (seed, claim)
             outcomes[holds] += 1
     assert min(outcomes[True], outcomes[False]) > 100, outcomes
+
+
+LISTED = {loop.name: loop.stage.tools for loop in loops(GRAPH)}
+
+
+@pytest.fixture
+def pair():
+    return [json.loads(render(each)) for each in (emit(GRAPH), emit_express(GRAPH))]
+
+
+def child_input(state, **fields):
+    return lambda states: states[state]["Parameters"]["Input"].update(fields)
+
+
+def loop_rule(loop, then):
+    return add_rule("Start", {"Variable": "$.loop", "StringEquals": loop, "Next": then})
+
+
+def payload(state, **fields):
+    return lambda states: states[state]["Parameters"]["Payload"].update(fields)
+
+
+def computed_loop(states):
+    given = states["intake.Loop"]["Parameters"]["Input"]
+    given["loop.$"] = given.pop("loop") and "$.route"
+
+
+def forged_return(states):
+    states["gate.Forge"] = {"Type": "Pass", "Result": {"route": "to:pay"}, "Next": "gate.Return"}
+    states["gate.Route"]["Default"] = "gate.Forge"
+
+
+def second_policy(states):
+    states["intake.Also"] = copy.deepcopy(states["pay.Policy"]) | {"Next": "intake.Policy"}
+    states["intake.Hold"]["Next"] = "intake.Also"
+
+
+OF_THE_PARENT = {
+    "another stage's loop": child_input("intake.Loop", loop="pay"),
+    "another stage's loop in a digression": child_input("intake/faq.Loop", loop="pay"),
+    "another stage's loop in a branch": lambda states: child_input("review:0.Loop", loop="pay")(in_branch(states)),
+    "a computed loop": computed_loop,
+    "a cursor of its own making": child_input("gate.Loop", **{"cursor.$": "$.calls[0]"}),
+    "another machine": call(lambda states: states["intake.Loop"], StateMachineArn="arn:aws:states:::stateMachine:x"),
+    "a child that is not awaited": change("gate.Loop", Resource="arn:aws:states:::states:startExecution"),
+    "the child's input for its output": change("gate.Loop", OutputPath="$.Input.cursor"),
+    "a route from a selector": change("gate.Loop", ResultSelector={"Output": {"route": "to:pay"}}),
+    "a failed child let through": lambda states: states["gate.Loop"]["Catch"][1].update(Next="gate.Route"),
+    "on to the payment by default": change("gate.Route", Default="pay.Loop"),
+    "a passing rule in another stage": add_rule("intake.Route", rule("to:pay", "pay.Loop")),
+}
+OF_THE_CHILD = {
+    "one loop's name for another's states": loop_rule("intake", "pay.Policy"),
+    "a loop entered at its tool": loop_rule("pay", "pay.Tool.send"),
+    "a loop chosen by the cursor": add_rule("Start", rule("pay", "pay.Policy")),
+    "a loop by default": change("Start", Default="pay.Policy"),
+    "a loop's name rewritten": change("Identify", Parameters={"loop": "pay"}, ResultPath="$"),
+    "a loop's name read from elsewhere": change("Start", InputPath="$.cursor"),
+    "Begin for another loop": change("Begin", Next="pay.Route"),
+    "a Begin that resumes": payload("Begin", op="resume"),
+    "an edge inside the child": add_rule("gate.Route", rule("to:pay", "pay.Policy")),
+    "back to Start": change("gate.Hold", Next="Start"),
+    "another stage's policy step": payload("gate.Policy", stage="pay"),
+    "a branch's policy step": payload("review.Policy", branch="0"),
+    "a second policy step": second_policy,
+    "a forged return": forged_return,
+    "a return with another output": change("gate.Return", OutputPath="$.calls[0]"),
+    "a return after the stage's own code": change("gate.Code", Next="gate.Return"),
+    "an ending after the stage's own code": change("gate.Code", End=True, ResultPath="$"),
+    "a route from the hooks": change("gate.Notify", ResultPath="$"),
+    "a route from the hooks' failure": lambda states: states["gate.Notify"]["Catch"][1].pop("ResultPath"),
+    "the payment in an earlier loop": call(lambda states: states["intake.Tool.look"], FunctionName=SEND),
+    "an unlisted tool after the gate": call(lambda states: states["pay.Tool.send"], FunctionName="${tool_look}"),
+    "a task token": change("gate.Code", Resource="arn:aws:states:::lambda:invoke.waitForTaskToken"),
+    "a child of the child": change("gate.Code", Resource="arn:aws:states:::states:startExecution.sync:2"),
+    "a loop that is missing": lambda states: states["Start"]["Choices"].pop(),
+}
+
+
+@pytest.mark.parametrize(
+    ("which", "mutate"),
+    [(which, mutate) for which, table in enumerate((OF_THE_PARENT, OF_THE_CHILD)) for mutate in table.values()],
+    ids=[*(f"parent, {name}" for name in OF_THE_PARENT), *(f"child, {name}" for name in OF_THE_CHILD)],
+)
+def test_tampering_with_either_machine_is_caught(pair, which, mutate):
+    assert not caught(*pair, LISTED)
+    mutate(pair[which]["States"])
+    assert caught(*pair, LISTED)
+
+
+def test_no_arc_of_one_loop_may_lead_into_another(pair):
+    arcs = [
+        (holder, field)
+        for name, state in pair[1]["States"].items()
+        for holder in (state, *state.get("Choices", ()), *state.get("Catch", ()))
+        for field in ("Next", "Default")
+        if field in holder and not name.startswith("human.") and holder[field] != "human.Policy"
+    ]
+    assert len(arcs) > 100
+    for holder, field in arcs:
+        original, holder[field] = holder[field], "human.Policy"
+        assert caught(*pair), (holder, original)
+        holder[field] = original
+
+
+def test_a_parents_task_stands_for_all_that_its_loop_can_call(pair):
+    pair[1]["States"]["intake.Tool.look"]["Parameters"]["FunctionName"] = SEND
+    assert prove_machine(pair[0], [CLAIM], pair[1])[0].counterexample == ("Start", "intake.Loop")

@@ -1,15 +1,19 @@
-"""A state machine for each workflow: the committed ASL, with retained Lambda versions put in."""
+"""The state machines of each workflow: the committed ASL, with retained Lambda versions put in."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-from aws_cdk import RemovalPolicy
+from aws_cdk import RemovalPolicy, Stack
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_stepfunctions as sfn
 from constructs import Construct
 
+from stepward.ledger import sha256
 from stepward_infra.cdk.rights import Rights, allow
-from stepward_infra.cdk.roles import permit, service_role
+from stepward_infra.cdk.roles import acknowledge, permit, service_role
 from stepward_infra.cdk.storage import RETAINED
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.build import Compiled
@@ -35,10 +39,10 @@ def create_machines(
     rights: Rights,
     log_retention: logs.RetentionDays,
 ) -> dict[str, sfn.StateMachine]:
-    """They share a role, which stays in the stack, and so serves a retained machine too."""
+    """Returns the Standard ones. All share a role, which stays in the stack, and so serves a retained machine too."""
     scope = Construct(parent, "Machines")
     role = service_role(scope, "Role", "states", role_path(rights.place.region, rights.deployment))
-    permit(role, [*map(invoking, functions.values()), rights.invoking_tools(), _DELIVERY, _TRACING])
+    permit(role, [*map(invoking, functions.values()), rights.invoking_tools(), *rights.nesting(), _DELIVERY, _TRACING])
     group = logs.LogGroup(
         scope,
         "Logs",
@@ -47,20 +51,29 @@ def create_machines(
         retention=log_retention,
         removal_policy=RemovalPolicy.DESTROY,
     )
-    machines = {}
-    for name, manifest in compiled.manifests.items():
-        versions = {
-            emit.placeholder(each): functions[each].current_version.function_arn
-            for each in emit.functions_of(manifest.graph)
-        }
-        machines[name] = sfn.StateMachine(
+
+    def machine(name: str, file: Path, arns: dict[str, str], level: sfn.LogLevel, **options: Any) -> sfn.StateMachine:
+        return sfn.StateMachine(
             scope,
-            f"Workflow-{name}",
-            definition_body=sfn.DefinitionBody.from_file(str(compiled.path(name))),
-            definition_substitutions=versions,
+            name,
+            definition_body=sfn.DefinitionBody.from_file(str(file)),
+            definition_substitutions={emit.placeholder(function): arn for function, arn in arns.items()},
             role=role,
-            logs=sfn.LogOptions(destination=group, level=sfn.LogLevel.ALL, include_execution_data=False),
+            logs=sfn.LogOptions(destination=group, level=level, include_execution_data=False),
             tracing_enabled=True,
             removal_policy=RETAINED,
+            **options,
         )
+
+    machines = {}
+    for name, manifest in compiled.manifests.items():
+        arns = {each: functions[each].current_version.function_arn for each in emit.functions_of(manifest.graph)}
+        if name in compiled.express:
+            # An open run starts its children by ARN, so a changed one must be another machine, and the old one stay.
+            pinned = sha256(json.dumps([compiled.express[name], Stack.of(scope).resolve(arns)], sort_keys=True))
+            file, kind = compiled.express_path(name), sfn.StateMachineType.EXPRESS
+            child = machine(f"Express-{name}-{pinned[:8]}", file, arns, sfn.LogLevel.ERROR, state_machine_type=kind)
+            acknowledge(child, "SF1", "Logging every state would cost more than the turn. Policy logs each transition.")
+            arns[emit.EXPRESS] = child.state_machine_arn
+        machines[name] = machine(f"Workflow-{name}", compiled.path(name), arns, sfn.LogLevel.ALL)
     return machines

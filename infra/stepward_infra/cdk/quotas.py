@@ -30,7 +30,7 @@ class Quotas:
         if count > STACK_RESOURCES:
             problems.append(
                 f"the stack has {count} resources, and CloudFormation allows {STACK_RESOURCES}. A tool takes 4, and a "
-                "workflow 6: give Stepward a stack of its own, or split the project in two"
+                "workflow 7: give Stepward a stack of its own, or split the project in two"
             )
         return problems
 

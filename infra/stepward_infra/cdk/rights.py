@@ -75,6 +75,7 @@ class Rights:
             _items(self.vault, "GetItem", "key"),
             _items(self.grants, "PutItem UpdateItem"),
             self._objects("PutObject", "tools", "manifests"),
+            allow("states:GetExecutionHistory", self.place.arn("states", f"execution:*:r{'?' * 26}-*")),
         ]
 
     def _wait(self) -> list[Statement]:
@@ -125,6 +126,17 @@ class Rights:
         """By tag, so that it covers a tool that a deploy has removed."""
         tagged = {"StringEquals": {f"aws:ResourceTag/{TOOL_TAG}": self.deployment}}
         return allow("lambda:InvokeFunction", self.place.arn("lambda", "function:*"), condition=tagged)
+
+    def nesting(self) -> list[Statement]:
+        """For `startExecution.sync:2`. By tag, so that it covers a child that a deploy has replaced."""
+        tagged = {"StringEquals": {f"aws:ResourceTag/{DEPLOYMENT_TAG}": self.deployment}}
+        children = (self.place.arn("states", f"{kind}:*:r{'?' * 26}-*") for kind in ("execution", "express"))
+        rule = self.place.arn("events", "rule/StepFunctionsGetEventsForStepFunctionsExecutionRule")
+        return [
+            allow("states:StartExecution", self.place.arn("states", "stateMachine:*"), condition=tagged),
+            allow("states:DescribeExecution states:StopExecution", *children),
+            allow("events:PutTargets events:PutRule events:DescribeRule", rule),
+        ]
 
     def _reading_journal(self) -> list[Statement]:
         return [_items(self.journal, "Query GetItem BatchGetItem"), self._objects("GetObject", "runs")]

@@ -12,9 +12,10 @@ from stepward_infra.compiler.invariants.lock import Lock
 from stepward_infra.compiler.manifests import import_project
 from stepward_infra.compiler.problems import Code, CompileError, Problem
 from stepward_infra.compiler.project import read_project
+from stepward_infra.compiler.prove.asl import MachineError, states_of
 from stepward_infra.compiler.prove.claims import ClaimError
 from stepward_infra.compiler.prove.on_graph import prove
-from stepward_infra.compiler.prove.on_machine import MachineError, prove_machine, states_of
+from stepward_infra.compiler.prove.on_machine import prove_machine
 from stepward_infra.compiler.python.toolfiles import ToolSource
 from stepward_infra.compiler.warnings import find_warnings
 
@@ -28,8 +29,10 @@ _ARN_BYTES = 128
 class Compiled:
     root: Path
     manifests: dict[str, Manifest]
-    #: The ASL of each workflow, as it is written to disk.
+    #: The Standard ASL of each workflow, as it is written to disk.
     machines: dict[str, str]
+    #: The same for its Express machine, unless it has none.
+    express: dict[str, str]
     tools: dict[str, ToolSource]
     models: dict[str, object]
     warnings: list[Problem]
@@ -38,13 +41,21 @@ class Compiled:
     def path(self, workflow: str) -> Path:
         return self.root / "state_machines" / f"{workflow}.asl.json"
 
+    def express_path(self, workflow: str) -> Path:
+        return self.path(f"{workflow}.express")
+
+    @property
+    def files(self) -> dict[Path, str]:
+        standard = {self.path(name): text for name, text in self.machines.items()}
+        return standard | {self.express_path(name): text for name, text in self.express.items()}
+
     def stale(self) -> list[Path]:
         """The ASL files that are missing, that differ, or whose workflow is gone; and a lock that lacks a line.
 
         Raises:
             CompileError: The lock cannot be read.
         """
-        wanted = {self.path(name): text for name, text in self.machines.items()}
+        wanted = self.files
         stale = [path for path, text in wanted.items() if _read(path) != text]
         stale += [self.lock.path] if self.lock.missing() else []
         others = set((self.root / "state_machines").glob("*.asl.json")) - wanted.keys()
@@ -52,7 +63,7 @@ class Compiled:
 
     def write(self) -> list[Path]:
         """Bring the ASL files and the lock up to date, and return those that were written or removed."""
-        wanted = {self.path(name): text for name, text in self.machines.items()}
+        wanted = self.files
         stale = self.stale()
         for path in stale:  # first, in case a workflow's name changed only in case
             if path not in (*wanted, self.lock.path):
@@ -72,44 +83,52 @@ def compile_project(root: Path) -> Compiled:
     """
     project = read_project(root)
     problems: list[Problem] = []
-    machines = {each.graph.name: _machine(each, problems) for each in project.definitions}
+    emitted = {each.graph.name: _machines(each, problems) for each in project.definitions}
     if problems:
         raise CompileError(problems)
     imported = import_project(project)
     warnings = find_warnings(project, imported.warnings)
-    return Compiled(project.root, imported.manifests, machines, project.tools, imported.models, warnings, imported.lock)
+    machines = {name: texts[0] for name, texts in emitted.items()}
+    express = {name: texts[1] for name, texts in emitted.items() if texts[1:]}
+    return Compiled(
+        project.root, imported.manifests, machines, express, project.tools, imported.models, warnings, imported.lock
+    )
 
 
-def _machine(definition: Definition, problems: list[Problem]) -> str:
+def _machines(definition: Definition, problems: list[Problem]) -> list[str]:
+    """The Standard machine, and then any Express one."""
     graph, place = definition.graph, definition.place
     try:
         broken = [verdict for verdict in prove(graph) if not verdict.holds]
     except ClaimError as error:
         problems.append(error.at(place))
-        return ""
+        return []
     for verdict in broken:
         message = f"claim '{verdict.claim}' does not hold for {verdict.target!r}: {verdict.path}"
         fix = "remove an edge on that path, or lead it through the gate"
         problems.append(Problem(Code.BROKEN_PROOF, *definition.sites.claims.get(verdict.claim, place), message, fix))
     if broken:
-        return ""
-    text = emit.render(emit.emit(graph))
-    problems += _limits(definition, text)
+        return []
+    texts = [emit.render(each) for each in (emit.emit(graph), emit.emit_express(graph)) if each]
+    problems += _limits(definition, texts)
+    standard, express, *_ = [*map(json.loads, texts), None]
     try:
-        verdicts = prove_machine(json.loads(text), graph.proofs)
+        verdicts = prove_machine(
+            standard, graph.proofs, express, {each.name: each.stage.tools for each in emit.loops(graph)}
+        )
         faults = [f"'{each.claim}' does not hold: {each.path}" for each in verdicts if not each.holds]
     except MachineError as error:
         faults = [str(error)]
     for fault in faults:
         message = f"in the state machine of {graph.name!r}, {fault}"
         problems.append(Problem(Code.BROKEN_MACHINE, *place, message, "this is a fault in Stepward: please report it"))
-    return text
+    return texts
 
 
-def _limits(definition: Definition, text: str) -> Iterator[Problem]:
+def _limits(definition: Definition, texts: list[str]) -> Iterator[Problem]:
     graph = definition.graph
     longest: dict[str, str] = {}
-    for name, _, _ in states_of(json.loads(text)):
+    for name, _, _ in (state for text in texts for state in states_of(json.loads(text))):
         if len(name) > STATE_NAME_CHARS:
             stage = name.partition(".")[0].partition(":")[0].rpartition("/")[2]
             longest[stage] = max(name, longest.get(stage, ""), key=len)
@@ -119,7 +138,7 @@ def _limits(definition: Definition, text: str) -> Iterator[Problem]:
         )
         fix = f"shorten the names in it by {len(name) - STATE_NAME_CHARS}"
         yield Problem(Code.MACHINE_LIMIT, *definition.at(stage), message, fix)
-    size = len(text.encode()) + text.count('"${') * _ARN_BYTES
+    size = max(len(text.encode()) + text.count('"${') * _ARN_BYTES for text in texts)
     if size > MACHINE_BYTES:
         message = (
             f"workflow {graph.name!r} needs a state machine of about {size:,} bytes, and Step Functions allows 1 MB"

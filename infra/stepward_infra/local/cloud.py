@@ -23,10 +23,12 @@ from stepward_infra.compiler.imports import project_modules
 from stepward_infra.local import output, threads
 from stepward_infra.local.access import LocalAccess
 from stepward_infra.local.boundary import Boundary
+from stepward_infra.local.children import Children
 from stepward_infra.local.deployment import deploy
 from stepward_infra.local.faults import Faults
 from stepward_infra.local.gateway import http_event, http_response
 from stepward_infra.local.lambdas import Lambdas
+from stepward_infra.local.moto_express import nesting
 from stepward_infra.local.moto_patches import SharedClients, emulator
 from stepward_infra.local.resources import create_resources
 from stepward_infra.local.run import LocalRun
@@ -63,6 +65,7 @@ class LocalCloud:
         self.backoffs: list[float] = []
         self.time = Timekeeper(skip_sleeps)
         self.time.lambdas = self.lambdas = Lambdas(self.faults, self.time.finished)
+        self.time.children = self.children = Children(self.faults, self.time.skip)
         self.world = World(lambda run_id: self.time.load(run_id).root, LocalAccess(aws_profile))
         self._settings = replace(Settings(service="local", api_url="http://127.0.0.1"), **settings)
         self._stack = ExitStack()
@@ -79,7 +82,8 @@ class LocalCloud:
     def _opened(self) -> Iterator[None]:
         threads.inherit_serving()
         boundary = Boundary(self.lambdas, self.faults, self.time.token_used)
-        with emulator(boundary, self.lambdas.invoke, self.backoffs), tempfile.TemporaryDirectory() as folder:
+        mocked = emulator(boundary, self.lambdas.invoke, self.backoffs, nesting(self.children))
+        with mocked, tempfile.TemporaryDirectory() as folder:
             self._folder, self._settings = Path(folder), create_resources(self._settings)
             self.time.aws = self.aws = Aws(self._settings, session=SharedClients(), clock=self.time.now)
             try:

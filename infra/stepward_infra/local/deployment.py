@@ -20,7 +20,7 @@ from stepward.models.protocol import models_in
 from stepward.settings import Settings
 from stepward.storage.aws import Aws
 from stepward_infra.compiler.build import Compiled
-from stepward_infra.compiler.emit import functions_of, placeholder
+from stepward_infra.compiler.emit import EXPRESS, functions_of, placeholder
 from stepward_infra.local.lambdas import Function, Lambdas
 from stepward_infra.local.moto_patches import ACCOUNT, REGION, SharedClients
 from stepward_infra.local.world import World
@@ -49,7 +49,7 @@ def deploy(
     for name, manifest in compiled.manifests.items():
         (folder / f"{name}.json").write_text(manifest.text, encoding="utf-8")
     arn = Deployment(compiled, version, settings).arn
-    machines = {name: _state_machine(name, compiled, arn) for name in compiled.manifests}
+    machines = {name: _state_machines(name, compiled, version, arn) for name in compiled.manifests}
     settings = replace(
         settings, manifests=str(folder), machines=machines, stage_function=arn("stage"), hooks_function=arn("hooks")
     )
@@ -89,13 +89,21 @@ def deploy(
     return Deployment(compiled, version, settings)
 
 
-def _state_machine(name: str, compiled: Compiled, arn: Callable[[str], str]) -> str:
+def _state_machines(name: str, compiled: Compiled, version: int, arn: Callable[[str], str]) -> str:
+    """The Standard machine is updated. Each deploy has its own Express one, as it has its own Lambda versions."""
+    names = {function: arn(function) for function in functions_of(compiled.manifests[name].graph)}
+    if name in compiled.express:
+        names[EXPRESS] = _state_machine(f"{name[:60]}-express-{version}", compiled.express[name], names, "EXPRESS")
+    return _state_machine(name, compiled.machines[name], names, "STANDARD")
+
+
+def _state_machine(name: str, definition: str, arns: dict[str, str], kind: str) -> str:
     client, machine = SharedClients().client("stepfunctions"), f"arn:aws:states:{REGION}:{ACCOUNT}:stateMachine:{name}"
-    definition = compiled.machines[name]
-    for function in functions_of(compiled.manifests[name].graph):
-        definition = definition.replace(f"${{{placeholder(function)}}}", arn(function))
+    for function, arn in arns.items():
+        definition = definition.replace(f"${{{placeholder(function)}}}", arn)
     if any(each["name"] == name for each in client.list_state_machines(maxResults=1000)["stateMachines"]):
         client.update_state_machine(stateMachineArn=machine, definition=definition)
     else:
-        client.create_state_machine(name=name, definition=definition, roleArn=f"arn:aws:iam::{ACCOUNT}:role/machine")
+        role = f"arn:aws:iam::{ACCOUNT}:role/machine"
+        client.create_state_machine(name=name, definition=definition, roleArn=role, type=kind)
     return machine

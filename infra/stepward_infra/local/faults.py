@@ -10,6 +10,9 @@ WRITE_FAULTS = ("before", "after", "lost_reply", "throttle", "timeout")
 #: For an invocation: it dies before or after its handler; it is throttled; it is delivered twice at once; it is
 #: delivered again once the machine has moved on.
 INVOCATION_FAULTS = ("before", "after", "throttle", "twice", "again")
+#: For a Task of an Express child: the child dies before it; it times out once the Lambda is invoked, which runs on; a
+#: second copy of the child starts; the parent is told that it has failed, and it goes on.
+CHILD_FAULTS = ("before", "timeout", "twice", "orphan")
 
 
 class Crash(BaseException):
@@ -18,7 +21,10 @@ class Crash(BaseException):
 
 @dataclass(frozen=True)
 class Point:
-    """The `nth` time that `function` ("policy", "tool:pay") does `operation` ("Invoke", "PutItem journal")."""
+    """The `nth` time that `function` ("policy", "tool:pay") does `operation` ("Invoke", "PutItem journal").
+
+    `Point("express", "Task", 3)` is the third Lambda Task of any Express child.
+    """
 
     function: str
     operation: str = "Invoke"
@@ -26,7 +32,7 @@ class Point:
 
     @property
     def faults(self) -> tuple[str, ...]:
-        return INVOCATION_FAULTS if self.operation == "Invoke" else WRITE_FAULTS
+        return {"Invoke": INVOCATION_FAULTS, "Task": CHILD_FAULTS}.get(self.operation, WRITE_FAULTS)
 
     def __str__(self) -> str:
         return f"{self.function} {self.operation} #{self.nth}"

@@ -10,6 +10,7 @@ from stepward_infra.local.moto_patches import stored_item
 
 USAGE = (
     "transitions",
+    "express_executions",
     "lambda_invocations",
     "dynamodb_requests",
     "write_units",
@@ -97,7 +98,7 @@ def s3(usage: Counter[str], operation: str, request: Any, send: Callable[[], Any
 
 
 def transitions(history: list[dict[str, Any]]) -> int:
-    """Each state entered, and each retry of a Task."""
+    """What Standard bills, from its history: each state entered, and each retry of a Task."""
     kinds = Counter(event["type"] for event in history)
     entered = sum(count for kind, count in kinds.items() if kind.endswith("StateEntered"))
     return entered + max(0, kinds["TaskScheduled"] - kinds["TaskStateEntered"])

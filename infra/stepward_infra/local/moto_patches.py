@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, lru_cache
 from importlib.util import find_spec, module_from_spec
@@ -29,6 +29,7 @@ from moto.dynamodb.models.table import Table
 from moto.stepfunctions.parser.asl.component.common.retry import retrier_decl
 from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda_eval_utils
 from moto.stepfunctions.parser.asl.utils import json_path
+from moto.stepfunctions.responses import StepFunctionResponse
 
 # The parser needs one enum of moto.batch, whose `__init__` loads all of EC2. An empty package stands in meanwhile.
 _empty = module_from_spec(find_spec("moto.batch"))  # type: ignore[arg-type]
@@ -178,6 +179,19 @@ def query_one_partition() -> Patch:
     return patch.object(Table, "query", narrowed)
 
 
+def latest_event() -> Patch:
+    """GetExecutionHistory gives every event, oldest first, whatever is asked for."""
+    whole = StepFunctionResponse.get_execution_history
+
+    def history(response: Any) -> Any:
+        found: Any = whole(response)
+        if response._get_param("reverseOrder"):
+            found.result["events"] = found.result["events"][::-1][: response._get_param("maxResults")]
+        return found
+
+    return patch.object(StepFunctionResponse, "get_execution_history", history)
+
+
 def no_backoff(waited: list[float]) -> Patch:
     """Retry intervals are noted instead of slept."""
     return patch.object(retrier_decl, "time", SimpleNamespace(sleep=waited.append))
@@ -212,7 +226,7 @@ def stop_while_waiting() -> Patch:
 
 
 @contextmanager
-def emulator(boundary: Boundary, invoke: Invoke, backoffs: list[float]) -> Iterator[None]:
+def emulator(boundary: Boundary, invoke: Invoke, backoffs: list[float], more: Iterable[Patch]) -> Iterator[None]:
     """While this is open, no boto3 client but an `unmocked_session`'s can find or reach a real account."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ))
@@ -227,6 +241,7 @@ def emulator(boundary: Boundary, invoke: Invoke, backoffs: list[float]) -> Itera
             *(serialised_requests(boundary), real_handlers(invoke), tokens_while_starting(), stop_while_waiting()),
             *(no_backoff(backoffs), no_client_backoff(), one_lambda_client(), parse_once(), query_one_partition()),
             *(remembered(json_path, "parse"), remembered(responses, "method_names_from_class"), plain_attributes()),
+            *(latest_event(), *more),
         ):
             stack.enter_context(each)
         yield

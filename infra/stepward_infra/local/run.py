@@ -1,6 +1,7 @@
 """`LocalRun`: one run on the local cloud, for scenarios and tests to steer."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -176,17 +177,26 @@ class LocalRun(Mapping[str, Any]):
 
     @property
     def history(self) -> list[Json]:
-        """The events of its Step Functions executions."""
-        run, client = self._cloud.time.load(self.run_id), self._cloud.aws.client("stepfunctions")
-        events: list[Json] = []
-        for epoch in range(1, run.epoch + 1):
-            try:
-                events += client.get_execution_history(executionArn=execution_arn(replace(run, epoch=epoch)))["events"]
-            except client.exceptions.ExecutionDoesNotExist:
-                continue
-        return events
+        """The events of its Step Functions executions and their Express children, in order of time."""
+        arns = [child.execution.exec_arn for child in self._cloud.children.of_run[self.run_id]]
+        return sorted(self._events([*self._executions, *arns]), key=lambda event: event["timestamp"])
+
+    @property
+    def _executions(self) -> list[str]:
+        run = self._cloud.time.load(self.run_id)
+        return [execution_arn(replace(run, epoch=epoch)) for epoch in range(1, run.epoch + 1)]
+
+    def _events(self, arns: list[str]) -> Iterator[Json]:
+        client = self._cloud.aws.client("stepfunctions")
+        for arn in arns:
+            with suppress(client.exceptions.ExecutionDoesNotExist):
+                yield from client.get_execution_history(executionArn=arn)["events"]
 
     @property
     def usage(self) -> dict[str, int]:
-        counted = {**self._cloud.lambdas.usage[self.run_id], "transitions": meter.transitions(self.history)}
+        counted = {
+            **self._cloud.lambdas.usage[self.run_id],
+            "transitions": meter.transitions(list(self._events(self._executions))),
+            "express_executions": len(self._cloud.children.of_run[self.run_id]),
+        }
         return {name: counted.get(name, 0) for name in meter.USAGE}

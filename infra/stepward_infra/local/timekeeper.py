@@ -14,6 +14,7 @@ from stepward.storage.aws import Aws
 from stepward.storage.journal import Journal
 from stepward.storage.machine import Machine
 from stepward.storage.manifests import Manifests
+from stepward_infra.local.children import Children
 from stepward_infra.local.lambdas import Invocation, Lambdas, current
 
 Wait = tuple[str, int, str, int]
@@ -23,6 +24,7 @@ class Timekeeper:
     """Nobody wants to sit through a dead claim's deadline, nor, in a test, a `sleep`: those waits are skipped."""
 
     lambdas: Lambdas
+    children: Children
     aws: Aws
 
     def __init__(self, skip_sleeps: bool) -> None:
@@ -42,6 +44,12 @@ class Timekeeper:
 
     def now_for(self, run_id: str) -> float:
         return time.time() + self.offsets[""] + (self.offsets.get(run_id, 0) if run_id else 0)
+
+    def skip(self, run_id: str, seconds: float) -> None:
+        self.offsets[run_id] += seconds
+
+    def _busy(self, run_id: str) -> bool:
+        return self.lambdas.busy(run_id) or self.children.busy(run_id)
 
     def load(self, run_id: str) -> Run:
         return Journal(self.aws).load(run_id)
@@ -96,14 +104,14 @@ class Timekeeper:
         while time.monotonic() < give_up:
             # Between two Tasks nothing is running either, so look only when there is a sign of rest, or a lull.
             parked = any(wait[0] == run_id and token not in self._used for wait, token in list(self._tokens.items()))
-            idle = 0 if self.lambdas.busy(run_id) else idle + 1
+            idle = 0 if self._busy(run_id) else idle + 1
             if idle and (parked or idle % 4 == 0):
                 run = journal.load(run_id)
                 seq = run.seq
                 at_rest = not run.exists or self._at_rest(run)
                 if (
                     at_rest
-                    and not self.lambdas.busy(run_id)
+                    and not self._busy(run_id)
                     and journal.load(run_id).seq == seq
                     and not self.lambdas.release_stalled()
                 ):

@@ -138,6 +138,8 @@ class Graph:
     tools: tuple[ToolInfo, ...] = ()
     #: Whether the workflow has a pydantic `State`.
     has_state: bool = False
+    #: The stages, and branches as "stage:branch", that the author keeps out of Express. Not part of the definition.
+    standard: frozenset[str] = field(default=frozenset(), compare=False)
     #: Where each stage is written, as (file, line). Not part of the definition.
     locations: Mapping[str, tuple[str, int]] = field(default_factory=dict, compare=False)
 

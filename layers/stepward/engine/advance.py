@@ -10,12 +10,12 @@ from stepward.engine import approvals, confirmations, dispatch, patience, propos
 from stepward.engine.dispatch import OPERATOR_TIMEOUT, Outcomes
 from stepward.engine.gates import failed_guard, unpassed
 from stepward.engine.judge import Judge
-from stepward.engine.step import Route, Step
+from stepward.engine.step import Place, Route, Step
 from stepward.engine.work import close, exhausted, fail, worker_for
-from stepward.journal.facts import Pause, Routed
+from stepward.journal.facts import Fault, Pause, Routed
 from stepward.journal.proposals import Ask, Sleep
 
-# History events: a Lambda Task is 5, a callback Task 6, a Choice 2, and each item of a Map 11.
+# History events: a Lambda Task is 5, a callback or a child's Task 6, a Choice 2, and each item of a Map 11.
 _EVENTS = {"model": 5, "stage": 5, "wait": 6, "tool": 10, "tools": 9, "branches": 4}
 _ANNOUNCED = {"approval_requested", "said", "answered", "ended"}
 
@@ -48,7 +48,8 @@ def decide(step: Step, judge: Judge, outcomes: Outcomes, error: str = "") -> Non
         return _record(step, "joined")
     dispatch.take_in(step, outcomes)
     if error and (worker := worker_for(step)):
-        step.add({"type": "fault", "code": "error", "message": f"the {worker} Lambda kept failing, last with {error}"})
+        fault = Fault(type="fault", code="error", message=f"the {worker} Lambda kept failing, last with {error}")
+        step.add({**fault, "unavailable": True, "retry_after": 0} if error == limits.THROTTLED else fault)
     route = None
     while route is None:  # each pass that does not route adds a fact that moves the lane on
         route = dispatch.in_flight(step, outcomes) or dispatch.await_resolution(step)
@@ -61,8 +62,9 @@ def _record(step: Step, route: Route) -> None:
     sent = [call_id for fact in facts if fact["type"] == "dispatched" for call_id in fact["call_ids"]]
     paused = step.run.paused_for and any(fact["type"] == "waiting" for fact in facts)
     notify = bool(paused) or any(fact["type"] in _ANNOUNCED for fact in facts)
-    events = 7 + _EVENTS.get(route.split(":")[0], 0) + 7 * notify + (11 * len(sent) if route == "tools" else 0)
-    routed = Routed(type="routed", route=route, events=events)
+    routed = Routed(type="routed", route=route, events=_events(step.place, route, notify, len(sent)))
+    if step.place.child:
+        routed["child"] = step.place.child
     if notify:
         routed["notify"] = True
     if sent:
@@ -70,6 +72,13 @@ def _record(step: Step, route: Route) -> None:
     if route == "wait" and step.lane.wait:
         routed["until"] = step.lane.wait["until"]
     step.add(routed)
+
+
+def _events(place: Place, route: Route, notify: bool, calls: int) -> int:
+    """What this step and its route add to the Standard execution's history. A child's own states add nothing."""
+    if place.child:
+        return place.uncounted + 8 * place.is_first + (_EVENTS[route] if route in ("wait", "branches") else 0)
+    return place.uncounted + 7 + _EVENTS.get(route.split(":")[0], 0) + 7 * notify + 11 * calls * (route == "tools")
 
 
 def _operators(step: Step) -> Route | None:

@@ -12,6 +12,8 @@ from stepward.journal.facts import Dispatched, OutcomeUnknown
 OPERATOR_TIMEOUT = 14 * DAY
 #: Times that a call is sent to its Task, each with the Task's own retries.
 MAX_DISPATCHES = 4
+#: Seconds before a third or a fourth, if no Lambda has claimed the call. With those retries, five minutes in all.
+UNREACHED_PAUSE = 100
 
 #: By call id.
 Outcomes = Mapping[str, Outcome]
@@ -51,7 +53,9 @@ def in_flight(step: Step, outcomes: Outcomes) -> Route | None:
     """Send open calls to their tools again, or wait for a claim. Nothing else happens until all have closed."""
     calls = step.lane.calls_in("dispatched")
     if again := [call for call in calls if outcomes.get(call["id"], OPEN)["state"] == "open"]:
-        return send(step, again)
+        unreached = any(call["dispatches"] > 1 and not outcomes.get(call["id"], OPEN).get("tried") for call in again)
+        until = step.deadline("outage", UNREACHED_PAUSE)
+        return step.wait("outage", until) if unreached and step.now < until else send(step, again)
     if not calls:
         return None
     deadline = max(outcomes[call["id"]]["deadline"] for call in calls)

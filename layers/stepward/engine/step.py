@@ -16,12 +16,24 @@ from stepward.journal.state import Lane, Run, Spent
 Route = str
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where in the state machines a policy step is taken."""
+
+    #: The id of its Express execution, if it is in one, and whether this is that one's first step.
+    child: str = ""
+    is_first: bool = False
+    #: How far the Standard execution's history has turned out to be ahead of the run's estimate.
+    uncounted: int = 0
+
+
 @dataclass
 class Step:
     draft: Draft
     manifest: Manifest
     kinds: Mapping[str, Kind]
     branch: str = ""
+    place: Place = Place()
 
     @property
     def run(self) -> Run:

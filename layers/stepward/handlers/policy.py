@@ -1,33 +1,37 @@
 """The policy Lambda: records each proposal, judges it, records the route, and opens the grants."""
 
-import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from stepward import trace
 from stepward.engine import advance
 from stepward.engine.judge import Judge
+from stepward.engine.step import Place, Step
 from stepward.engine.verdicts import Policy
 from stepward.engine.work import fail
 from stepward.errors import InvalidValue
 from stepward.formats import Json
+from stepward.handlers import routing
 from stepward.handlers.base import Handler, declared, entry_point, names_in
 from stepward.invariants import named_in
 from stepward.journal.calls import Call
 from stepward.journal.fold import Draft
-from stepward.journal.state import Run
+from stepward.journal.state import Lane, Run
 from stepward.rules import Rule
 from stepward.storage.aws import Aws
 from stepward.storage.cache import Recent
 from stepward.storage.cursor import Cursor
 from stepward.storage.grants import Ticket
 from stepward.storage.journal import Entry
+from stepward.storage.machine import Machine
 from stepward.storage.runs import Runs
 
 
 class PolicyHandler(Handler):
     def __init__(self, aws: Aws) -> None:
         super().__init__(aws)
-        self._runs = Runs(aws)
+        self._runs, self._machine = Runs(aws), Machine(aws)
         rules, invariants = declared("functions.policy", Rule), named_in(names_in("functions.policy"))
         policy = Policy(rules, invariants, self._runs.reservations.used, self._runs.journal.history)
         self._judge = Judge(policy, self._unknown_tokens)
@@ -37,72 +41,66 @@ class PolicyHandler(Handler):
         if event["op"] == "validate":
             return self._validate(event)
         cursor: Cursor = event["cursor"] | {"branch": event.get("branch", "")}
+        cursor = routing.in_child(cursor, event.get("lasts"), self.aws.now())
         if event["op"] == "crashed":
-            return self._crashed(cursor)
-        run = self._runs.journal.transact(
+            self._runs.abandon(cursor["run_id"], cursor["epoch"], "error", routing.crash_message(cursor), "policy")
+            return routing.answer(self._runs.journal.load(cursor["run_id"]), {**cursor, "step": -2}, self.aws.now())
+        run, put_off = self._runs.journal.transact(
             cursor["run_id"],
-            lambda draft: self._decide(draft, event, cursor),
+            lambda draft: (draft.run, self._decide(draft, event, cursor)),
             kind="policy",
             branch=cursor["branch"],
             first=lambda run: self._proposed(run, cursor),
         )
-        return self._answer(run, cursor)
+        return put_off or self._answer(run, cursor)
 
     def _proposed(self, run: Run, cursor: Cursor) -> Iterable[Entry[None]]:
         lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
-        return self._runs.collect(run, [lane] if lane else [], returned=not cursor.keys() & {"error", "caught"})
+        returned = not cursor.keys() & {"error", "caught", "recovery"}
+        return self._runs.collect(run, [lane] if lane else [], returned=returned)
 
-    def _decide(self, draft: Draft, event: Json, cursor: Cursor) -> Run:
+    def _decide(self, draft: Draft, event: Json, cursor: Cursor) -> Cursor | None:
+        """Returns a cursor only if the step is put off."""
         run = draft.run
         lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
         if lane is None:  # this step is recorded already, or the run has gone on without it
-            return run
-        if event["op"] == "step":
-            if event["stage"] != lane.stage:
-                fail(draft, "error", "the state machine has left the journal's path")
-            error = cursor.get("error", {}).get("Error", "")
-            self._runs.settle(draft)  # before, so that a call that is tried again finds its key free
-            advance.decide(self._runs.step(draft, lane.branch), self._judge, self._runs.observe(run, lane), error)
-            self._runs.settle(draft)
-        else:
-            manifest = self._runs.manifests.deployed[event["workflow"]]
-            if manifest.digest != run.manifest:
-                self._runs.manifests.publish(manifest)
-            advance.begin(
-                self._runs.step(draft, manifest=manifest), event["versions"], resuming=event["op"] == "resume"
-            )
-        return run
+            return None
+        if event["op"] != "step":
+            self._begin(draft, event, lane, cursor)
+            return None
+        if routing.is_spent(cursor, draft.now):
+            return routing.handed_on(cursor)
+        if routing.may_await_model(cursor, draft.now) and self._runs.is_model_due(run, lane):
+            return routing.held(cursor, draft.now)
+        if event["stage"] != lane.stage:
+            fail(draft, "error", "the state machine has left the journal's path")
+        step = self._placed(self._runs.step(draft, lane.branch), lane, cursor)
+        self._runs.settle(draft)  # before, so that a call that is tried again finds its key free
+        advance.decide(step, self._judge, self._runs.observe(run, lane), routing.worker_error(cursor))
+        self._runs.settle(draft)
+        return None
 
-    def _crashed(self, cursor: Cursor) -> Cursor:
-        self._runs.abandon(
-            cursor["run_id"], cursor["epoch"], "error", "the policy Lambda kept failing: see its logs", "policy"
+    def _begin(self, draft: Draft, event: Json, lane: Lane, cursor: Cursor) -> None:
+        manifest = self._runs.manifests.deployed[event["workflow"]]
+        if manifest.digest != draft.run.manifest:
+            self._runs.manifests.publish(manifest)
+        step = self._placed(self._runs.step(draft, manifest=manifest), lane, cursor)
+        advance.begin(step, event["versions"], resuming=event["op"] == "resume")
+
+    def _placed(self, step: Step, lane: Lane, cursor: Cursor) -> Step:
+        child, uncounted = cursor.get("child"), self._machine.uncounted(step.run, lane)
+        return replace(
+            step, place=Place(child["id"], child["is_new"], uncounted) if child else Place(uncounted=uncounted)
         )
-        return self._answer(self._runs.journal.load(cursor["run_id"]), {**cursor, "step": -2})
 
     def _answer(self, run: Run, cursor: Cursor) -> Cursor:
-        """The next cursor. It is read from the journal, so a repeated step gets the same one."""
-        answer = Cursor(run_id=run.run_id, epoch=cursor["epoch"], branch=cursor["branch"], step=cursor["step"])
-        answer |= {"route": "stop", "notify": {}, "head": f"{run.run_id} {run.head}", "ledger_head": run.head}
-        lane = run.lanes.get(cursor["branch"])
-        if lane is None or run.epoch != cursor["epoch"]:
-            return answer
-        if run.ending:
-            return answer if lane.branch else answer | {"route": run.status, "notify": {"seq": run.ended_at}}
-        if lane.route is None or lane.previous_step != cursor["step"]:
-            return answer
-        route = lane.route
-        answer |= {
-            "step": lane.step,
-            "route": route["route"],
-            "notify": {"seq": lane.step} if "notify" in route else {},
-        }
-        if "until" in route:
-            answer["timeout"] = max(1, math.ceil(route["until"] - self.aws.now()))
-        if "calls" in route:
-            answer["calls"] = [
-                {"tool": tool, "run_id": run.run_id, "call_id": call_id} for tool, call_id in route["calls"]
-            ]
-            for call in lane.calls_in("dispatched"):
+        answer = routing.answer(run, cursor, self.aws.now())
+        if "recovery" in answer:
+            trace.log(
+                self.service, "child_lost", run.run_id, workflow=run.workflow, losses=answer["recovery"]["losses"]
+            )
+        elif "calls" in answer:
+            for call in run.lanes[cursor["branch"]].calls_in("dispatched"):
                 self._grant(run, call)
         return answer
 

@@ -131,6 +131,8 @@ class Outcome(TypedDict):
     """What a dispatched call's grant says. It is "crowded_out" if another run took what it was to reserve."""
 
     state: Literal["open", "claimed", "void", "crowded_out", "done"]
+    #: Of an "open" one: a Lambda has claimed it before.
+    tried: NotRequired[bool]
     #: Of a "claimed" one.
     deadline: NotRequired[float]
     #: Of a "done" one.

@@ -196,6 +196,8 @@ class Routed(_Fact):
     type: Literal["routed"]
     route: str
     events: int
+    #: The Express execution that was told.
+    child: NotRequired[str]
     notify: NotRequired[bool]
     #: [tool, call id] of each call that is sent.
     calls: NotRequired[list[list[str]]]

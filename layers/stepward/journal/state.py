@@ -179,7 +179,7 @@ class Run:
     root: str = ""
     epoch: int = 1
     epoch_at: float = 0
-    #: An estimate of the current execution's history events.
+    #: The history events of the current Standard execution: as last counted, and estimated since.
     events: int = 0
     #: The `seq` of the latest record that should wake the machine.
     last_input: int = 0

@@ -9,6 +9,24 @@ class CallRef(TypedDict):
     call_id: str
 
 
+class Child(TypedDict, total=False):
+    """The Express execution that holds the cursor. It gives itself the `id`, and policy adds the rest."""
+
+    id: Required[str]
+    #: After this it begins no further turn.
+    until: float
+    is_new: bool
+
+
+class Recovery(TypedDict):
+    """An earlier child was lost in the middle of this step's route."""
+
+    since: float
+    #: How far the run had got, and how many children in a row were lost with it no further.
+    progress: int
+    losses: int
+
+
 class Cursor(TypedDict, total=False):
     run_id: Required[str]
     epoch: Required[int]
@@ -23,6 +41,8 @@ class Cursor(TypedDict, total=False):
     ledger_head: str
     timeout: int
     calls: list[CallRef]
+    child: Child
+    recovery: Recovery
     #: What a worker's Task was caught with.
     error: dict[str, str]
     #: What any other Task was caught with.

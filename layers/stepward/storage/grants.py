@@ -116,7 +116,7 @@ class Grants:
             if grant["phase"] == "claimed" and self._aws.now() <= grant["deadline"] and not abandon:
                 return {"state": "claimed", "deadline": grant["deadline"]}
             if not give_up and grant["attempts"] < (1 if grant["effect"] == "once" else limits.TOOL_ATTEMPTS):
-                return {"state": "open"}
+                return {"state": "open", "tried": grant["attempts"] > 0}
             # Only if nobody has claimed or finished it since we looked.
             seen = {"closed": "closed", "phase": grant["phase"], "attempts": grant["attempts"]}
             self.table.update(

@@ -4,12 +4,14 @@ import json
 
 from botocore.exceptions import ClientError
 
-from stepward.journal.state import Run
+from stepward.journal.state import Lane, Run
 from stepward.storage.aws import Aws, error_code
 from stepward.storage.cursor import Cursor
 from stepward.storage.index import Index
 
 _CLOSED_TOKEN = ("TaskTimedOut", "InvalidToken", "TaskDoesNotExist")
+#: With every retry taken, a history grows about ten times as fast as the estimate, and still stays under its limit.
+_COUNTED_FROM, _COUNTED_EVERY = 2000, 250
 
 
 class Machine:
@@ -35,6 +37,21 @@ class Machine:
             if error_code(error) in ("ExecutionDoesNotExist", "StateMachineDoesNotExist"):
                 return None
             raise
+
+    def uncounted(self, run: Run, lane: Lane) -> int:
+        """The history events that the run's estimate lacks, such as those of retries.
+
+        A long history is counted each time that the estimate has gone up by so much. The request has a low quota.
+        """
+        since = run.events - (lane.route["events"] if lane.route else 0)
+        if run.events < _COUNTED_FROM or since // _COUNTED_EVERY >= run.events // _COUNTED_EVERY:
+            return 0
+        latest = {"maxResults": 1, "reverseOrder": True, "includeExecutionData": False}
+        try:
+            history = self._aws.client("stepfunctions").get_execution_history(executionArn=execution_arn(run), **latest)
+        except ClientError:
+            return 0
+        return int(max((event["id"] for event in history["events"]), default=run.events)) - run.events
 
     def waits(self, run: Run) -> list[tuple[str, int, str, int]]:
         """The Wait Tasks that the journal says the machine is in, or on its way to."""

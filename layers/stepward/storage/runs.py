@@ -81,15 +81,25 @@ class Runs:
         lane = run.lane_at(cursor["epoch"], cursor["branch"], cursor["step"])
         if lane is None or (left := self.proposals.look(worker, run, lane)).item:  # a copy of this Task has done it
             return
-        # The tools' results are not in the journal yet, so they must stay out of the warm fold.
-        ahead = Run.from_json(json.loads(dumps(run.to_json()))) if left.outcomes else run
-        step = self.step(Draft(ahead, self._now()), lane.branch)
-        take_in(step, left.outcomes)
+        step = self._ahead(run, lane, left.outcomes)
         if may_propose(step, worker):
             proposal = Proposal(fact=work(step), at=step.now)
             if ciphertexts:
                 proposal["ciphertexts"] = dict(ciphertexts)
             self.proposals.leave(worker, run, lane, proposal)
+
+    def is_model_due(self, run: Run, lane: Lane) -> bool:
+        """Whether the lane's route has come to its model, with no reply recorded: it may be answering just now."""
+        if intake.routed_worker(self.step(Draft(run, self._now()), lane.branch)) != "model":
+            return False
+        return may_propose(self._ahead(run, lane, self.proposals.look("model", run, lane).outcomes), "model")
+
+    def _ahead(self, run: Run, lane: Lane, outcomes: Outcomes) -> Step:
+        """As a worker sees the lane. Its tools' results are not in the journal yet, so stay out of the warm fold."""
+        ahead = Run.from_json(json.loads(dumps(run.to_json()))) if outcomes else run
+        step = self.step(Draft(ahead, self._now()), lane.branch)
+        take_in(step, outcomes)
+        return step
 
     def collect(self, run: Run, lanes: Iterable[Lane], *, returned: bool = False) -> Iterator[Entry[None]]:
         """The record of each lane's worker: the results that it was shown, and what it has proposed.

@@ -59,6 +59,8 @@ def _compare_class(definition: PythonDefinition, workflow: type[Workflow]) -> It
         same = False
     if not same:
         yield differs(place, f"workflow {graph.name!r} has other `proofs` than its source shows")
+    if members.get("express") is False and not graph.standard >= graph.by_name.keys():
+        yield differs(place, f"workflow {graph.name!r} has `express = False`, which its source does not show")
     if (workflow.State is not None) != graph.has_state:
         yield differs(place, f"workflow {graph.name!r} has another `State` than its source shows")
 

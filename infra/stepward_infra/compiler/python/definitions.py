@@ -171,6 +171,7 @@ def _from_class(sources: Sources, workflow: Class) -> PythonDefinition:
         locations={name: members[name][1] for name in parts},
         proofs=_claims(*members.get("proofs", ((), place)), reader),
         has_state=state is not None,
+        standard=frozenset(parts) if members.get("express", (True,))[0] is False else graph.standard,
     )
     source = f"{workflow.module.name}:{workflow.node.name}"
     return PythonDefinition(graph, place, reader.sites, problems, source, parts, bodies=reader.bodies, state=state)
@@ -242,4 +243,9 @@ def _graph(name: str, place: Place, parts: dict[str, Part], first: str | None, p
         message = f"workflow {name!r} has no {'initial stage' if parts else 'stages'}"
         fix = "give the first stage `initial=True`" if parts else "add a @stage() method or an Agent"
         problems.append(Problem(Code.INITIAL, *place, message, fix))
-    return Graph(name, starts[0] if starts else "", tuple(part.stage for part in parts.values()))
+    loops = {**parts, **{f"{stage}:{each.stage.name}": each for stage in parts for each in parts[stage].branches}}
+    standard = {loop for loop, part in loops.items() if not part.options["express"]}
+    stages = tuple(part.stage for part in parts.values())
+    return Graph(
+        name, starts[0] if starts else "", stages, standard=frozenset(parts if first in standard else standard)
+    )

@@ -80,7 +80,7 @@ def _optional(convert: Converter) -> Converter:
 
 
 _STAGE: dict[str, Converter] = {
-    **dict.fromkeys(("initial", "chat", "allow_slot_overrides"), _flag),
+    **dict.fromkeys(("initial", "chat", "allow_slot_overrides", "express"), _flag),
     **dict.fromkeys(("requires", "tools", "until", "handoffs", "digressions"), texts),
     **dict.fromkeys(("then", "save_as", *FALLBACKS), _optional(_name)),
     **dict.fromkeys(("max_visits", "max_turns"), _whole(1)),

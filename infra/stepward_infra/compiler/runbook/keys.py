@@ -138,6 +138,8 @@ class Runbook(_Described):
     edges: list[Way] | None = None
     proofs: list[Text] = []
     """Claims such as "verify:done -> [deploy]"."""
+    express: bool = True
+    """False runs every node in the Standard state machine."""
 
 
 def schema_text() -> str:

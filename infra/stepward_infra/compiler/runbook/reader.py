@@ -104,7 +104,8 @@ class _Reader:
         stages = tuple(self._stage(name, node) for name, node in book.nodes.items())
         name = _slug(book.name or "") or _slug(self.document.file.stem) or self.document.file.stem
         locations = {name: self.at("nodes", name) for name in book.nodes}
-        graph = Graph(name, book.initial, stages, tuple(self._claims()), locations=locations)
+        standard = frozenset(() if book.express else book.nodes)
+        graph = Graph(name, book.initial, stages, tuple(self._claims()), standard=standard, locations=locations)
         return Definition(graph, (self.shown, self.at("name")[1] or 1), self.sites, self.problems)
 
     def _read_edges(self) -> None:

@@ -16,6 +16,7 @@ _LONG = (
     "durability/test_interleavings.py",
     "agent/test_cost.py",
     "invariants/test_oracle.py",
+    "durability/test_children.py",
     "docs/test_manual.py",
     "runbooks/test_templates.py",
     "released/test_released.py",

@@ -46,7 +46,7 @@ def test_a_turn_costs_the_same_at_turn_200_as_at_turn_20(launch):
     # A snapshot lists the latest 100 results, so until then it is a little smaller to read.
     assert early == late | {"read_units": pytest.approx(late["read_units"], abs=0.15)}
     counts = [late[kind] for kind in ("transitions", "lambda_invocations", "dynamodb_requests", "s3_bytes")]
-    assert counts == [4, 3, 10, 0]
+    assert counts == [0, 3, 10, 0]
     assert late["write_units"] <= 6.5
 
     cold = Invocation("policy", {}, run.run_id, polling=False)

@@ -45,7 +45,7 @@ def test_only_a_failing_hook_is_retried_each_time_with_a_new_link_and_it_never_h
     cloud = launch(flow=FLOW, hooks=hooks)
     run = cloud.run(script(call("refund", amount=1), "Done."))
     links = {line["url"] for line in printed(cloud)}
-    assert (len(links), len({line["heard"] for line in printed(cloud)}), len(run.callback_urls)) == (7, 1, 1)
+    assert (len(links), len({line["heard"] for line in printed(cloud)}), len(run.callback_urls)) == (8, 1, 1)
     stored = json.dumps(list(stored_items(cloud)))
     assert not any(url.rpartition("/")[2] in stored for url in links)
     assert run.approve().status == "completed"
@@ -64,4 +64,4 @@ def test_the_sweeper_gives_up_on_a_broken_ending_hook_after_a_day(launch):
         cloud.advance(hours * 3600)
         cloud.sweep()
         tries.append(len(printed(cloud)))
-    assert tries == [8, 9, 9]
+    assert tries == [9, 10, 10]

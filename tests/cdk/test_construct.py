@@ -323,10 +323,11 @@ def test_synth_is_reproducible_and_an_edit_to_the_model_replaces_only_its_versio
     before, again = both.raw["Resources"], Synthesised(stack)
     changed = {name for name, each in again.raw["Resources"].items() if before.get(name) != each}
     # The machines name the model's version, and `both` has granted callers.
-    expected = ("AgentsModel", "AgentsMachinesWorkflow", "AgentsApiFunction")
+    expected = ("AgentsModel", "AgentsMachinesWorkflow", "AgentsMachinesExpress", "AgentsApiFunction")
     assert {name for name in changed if not name.startswith(expected)} == set()
     new = sorted(each["Type"] for name, each in again.raw["Resources"].items() if name not in before)
-    assert new == ["AWS::IAM::Policy", "AWS::IAM::Role", "AWS::Lambda::Version"]
+    children = ["AWS::StepFunctions::StateMachine"] * 2  # of the workflows that have a model
+    assert new == ["AWS::IAM::Policy", "AWS::IAM::Role", "AWS::Lambda::Version", *children]
     assert "missing" not in json.loads((again.folder / "manifest.json").read_text())  # no look-up in AWS
 
 

@@ -90,13 +90,20 @@ def test_30_stages_and_40_tools_make_valid_asl(tmp_path):
 def test_stale_files_are_found_and_written(tmp_path):
     folder = write(tmp_path, AGENT + '\nb = Agent("B")') / "state_machines"
     (folder / "by_hand.asl.json").write_text("{}")
-    assert compile_project(tmp_path).write() == [folder / "a.asl.json", folder / "b.asl.json"]
+    files = [folder / f"{name}.asl.json" for name in ("a", "a.express", "b", "b.express")]
+    assert compile_project(tmp_path).write() == files
     assert compile_project(tmp_path).stale() == []
     compiled = compile_project(write(tmp_path, AGENT.replace('"A"', '"Z"')))
-    assert compiled.stale() == [folder / "a.asl.json", folder / "b.asl.json"]
+    assert compiled.stale() == files
     compiled.write()
-    assert sorted(path.name for path in folder.glob("*.json")) == ["a.asl.json", "by_hand.asl.json"]
+    assert sorted(path.name for path in folder.glob("*.json")) == [
+        "a.asl.json",
+        "a.express.asl.json",
+        "by_hand.asl.json",
+    ]
     assert (folder / "a.asl.json").read_text() == compiled.machines["a"]
+    files[1].write_text(compiled.express["a"].replace("a.Policy", "a.Return"))
+    assert compiled.stale() == files[1:2]
 
 
 def test_a_broken_proof_shows_its_edge(tmp_path):

@@ -140,7 +140,9 @@ def test_mermaid_marks_gates_fallbacks_and_the_counterexample(run):
 
 def test_compile_check_compares_and_writes_nothing(run, tmp_path):
     noisy = WIRE + '    print("hello")'
-    assert json.loads(run(noisy, "compile", "--check", "--json").stdout)["stale"] == ["state_machines/wire.asl.json"]
+    assert json.loads(run(noisy, "compile", "--check", "--json").stdout)["stale"] == [
+        f"state_machines/wire{kind}.asl.json" for kind in ("", ".express")
+    ]
     assert [
         run(noisy, *command.split()).exit_code for command in ("compile --check", "compile", "compile --check")
     ] == [1, 0, 0]

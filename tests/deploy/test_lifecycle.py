@@ -158,11 +158,14 @@ def test_pruning_spares_what_open_runs_need(second, paused, monkeypatch):
     leftovers = run_versions("--prune")["leftovers"]
     by_kind = {each["kind"]: each for each in leftovers}
     assert by_kind["function"]["runs"] == [paused.review["run_id"]]
-    assert by_kind["state machine"]["runs"] == [paused.retired["run_id"]]
+    machines = {each["arn"]: each["runs"] for each in leftovers if each["kind"] == "state machine"}
+    assert all(machines.pop(run["versions"]["express"]) == [run["run_id"]] for run in vars(paused).values())
+    assert [runs for runs in machines.values() if runs] == [[paused.retired["run_id"]]]
     assert {each["arn"] for each in leftovers} >= set(paused.refund["versions"].values()) - set(
         second.resources("Lambda::Version").values()
     )
-    assert [each for each in leftovers if each["deleted"] or not each["runs"]] == []
+    assert {each["kind"] for each in leftovers if each["deleted"] or not each["runs"]} <= {"state machine"}
+    assert [each for each in leftovers if each["deleted"] == bool(each["runs"])] == []
 
 
 def test_a_paused_run_finishes_on_the_old_tool_graph_and_model_and_a_new_run_on_the_new(second, paused):
@@ -192,7 +195,7 @@ def test_a_paused_run_finishes_through_a_removed_stage_and_its_removed_tool(seco
 def test_pruning_deletes_what_ended_runs_used_and_a_removed_workflows_run_still_finishes(second, paused, monkeypatch):
     monkeypatch.setattr(deployments, "SETTLE_SECONDS", 0)
     leftovers = run_versions("--prune", "--stack", "Support")["leftovers"]
-    assert {each["kind"] for each in leftovers if each["deleted"]} == {"version", "function", "role"}
+    assert {each["kind"] for each in leftovers if each["deleted"]} == {"version", "function", "role", "state machine"}
     with refused(404, "unknown_workflow"):
         second.customer.start("retired")
 

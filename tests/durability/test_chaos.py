@@ -1,4 +1,4 @@
-"""Each fault, at each write and invocation that a clean run makes. STEPWARD_CHAOS=all runs every one."""
+"""Each fault, at each write, invocation and Task of a child that a clean run makes. STEPWARD_CHAOS=all runs every one."""
 
 import os
 import random
@@ -74,6 +74,8 @@ def check(cloud, name, fault, point):
     facts = Counter(fact["type"] for fact in run.facts())  # which verifies the chain
     assert (facts["started"], facts["vote"], facts["message"]) == (1, 1, 1), case
     assert acknowledged <= facts, case
+    if point.function == "express":
+        assert len(run.model_requests) == facts["model_response"], f"the model was asked again after {case}"
     return run.paused_for or run.status
 
 

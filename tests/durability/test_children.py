@@ -43,7 +43,9 @@ def slow() -> str:
 }
 LOOK, PAY = call("look"), call("pay", amount=1)
 #: The Tasks of a run of `agent`, in order.
-BEGIN, FIRST_POLICY, FIRST_MODEL, SECOND_POLICY, FIRST_TOOL, SECOND_MODEL = (Point("express", "Task", n) for n in range(1, 7))
+BEGIN, FIRST_POLICY, FIRST_MODEL, SECOND_POLICY, FIRST_TOOL, SECOND_MODEL = (
+    Point("express", "Task", n) for n in range(1, 7)
+)
 
 
 def counts(run):
@@ -86,13 +88,18 @@ def test_a_workflow_can_opt_out_and_keeps_its_definition(tmp_path, files):
         texts = {name: "from stepward import *\n" * name.endswith(".py") + text for name, text in texts.items()}
         return compile_project(write_project(tmp_path / folder, files=texts))
 
-    out, within = compiled("out", str), compiled("in", lambda text: text.replace("False", "True").replace("false", "true"))
+    out, within = (
+        compiled("out", str),
+        compiled("in", lambda text: text.replace("False", "True").replace("false", "true")),
+    )
     assert (out.express, list(within.express), "startExecution" in out.machines["a"]) == ({}, ["a"], False)
     assert out.manifests["a"].digest == within.manifests["a"].digest
 
 
 def test_a_stage_may_still_be_called_express(tmp_path):
-    flow = 'class A(Workflow):\n    a = Agent("A", initial=True, then="express", express=False)\n    express = Agent("B")'
+    flow = (
+        'class A(Workflow):\n    a = Agent("A", initial=True, then="express", express=False)\n    express = Agent("B")'
+    )
     states = json.loads(compile_project(write_project(tmp_path, flow=flow)).machines["a"])["States"]
     assert {"a.Policy", "express.Loop"} <= states.keys()
 
@@ -163,7 +170,9 @@ def test_a_branchs_child_may_be_lost_too(shared, fault):
     for nth in range(3, 13, 2):
         shared.faults.reset()
         shared.faults.inject(fault, Point("express", "Task", nth))
-        run = shared.run({"workflow": "split", "message": "Go", "model": {name: [turn(LOOK), {"text": name}] for name in "01"}})
+        run = shared.run(
+            {"workflow": "split", "message": "Go", "model": {name: [turn(LOOK), {"text": name}] for name in "01"}}
+        )
         assert (run.status, run.result, len(shared.faults.fired)) == ("completed", ["0", "1"], 1), nth
 
 
@@ -180,12 +189,19 @@ def test_children_that_always_die_at_the_model_take_on_error(shared, monkeypatch
     befall = shared.children._befall
 
     def at_the_model(child, fault):
-        states = [each for each in child.execution.exec_worker.env.event_manager.get_event_history() if "stateEnteredEventDetails" in each]
+        states = [
+            each
+            for each in child.execution.exec_worker.env.event_manager.get_event_history()
+            if "stateEnteredEventDetails" in each
+        ]
         befall(child, "before" if states[-1]["stateEnteredEventDetails"]["name"] == "agent.Model" else None)
 
     monkeypatch.setattr(shared.children, "_befall", at_the_model)
     run = shared.run(script("Never said."))
-    assert run.error == {"code": "error", "message": "the model Lambda kept failing, last with the loss of its Express execution"}
+    assert run.error == {
+        "code": "error",
+        "message": "the model Lambda kept failing, last with the loss of its Express execution",
+    }
     assert max(line["losses"] for line in shared.logs if line.get("event") == "child_lost") == routing.MAX_LOSSES + 1
 
 

@@ -167,7 +167,7 @@ def test_a_resume_repeats_no_finished_step(shared):
 
 def test_a_resume_keeps_an_approval_that_was_given(shared):
     run = shared.run(GATED)
-    shared.faults.inject("throttle", Point("tool:refund"), times=40)
+    shared.faults.inject("throttle", Point("tool:refund"), times=20)
     assert (run.approve().status, shared.calls("refund")) == ("failed", [])
     assert "could not be reached" in run.error["message"]
     assert (run.resume().status, len(shared.calls("refund")), len(run.facts("vote"))) == ("completed", 1, 1)
@@ -181,11 +181,10 @@ def test_a_policy_lambda_that_keeps_failing_fails_the_run_and_nothing_is_lost(sh
 
 
 def test_a_run_ends_before_the_history_limit_and_can_be_resumed(shared, monkeypatch):
-    monkeypatch.setattr("stepward.limits.HISTORY_EVENTS", 45)
-    run = shared.run(script(call("look"), call("look"), "Done."))
+    monkeypatch.setattr("stepward.limits.HISTORY_EVENTS", 20)
+    run = shared.run(script(call("look"), call("refund", amount=1), "Done.", approvals=["approve"]))
     assert run.error["code"] == "history_limit"
-    assert shared.time.load(run.run_id).events >= len(run.history) - 10
-    assert (run.resume().status, len(shared.calls("look")), len(run.model_requests)) == ("completed", 2, 3)
+    assert (run.resume().status, len(shared.calls("refund")), len(run.model_requests)) == ("completed", 1, 3)
 
 
 def test_a_breakpoint_pauses_before_the_stage_and_edits_are_validated(shared):

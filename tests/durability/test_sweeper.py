@@ -72,7 +72,7 @@ def test_it_closes_a_run_whose_execution_was_stopped_and_that_can_be_resumed(lau
 
 def test_it_closes_a_run_whose_policy_lambda_never_came_back(launch):
     cloud = launch(flow=FLOW)
-    cloud.faults.inject("before", Point("policy", nth=2), times=14)
+    cloud.faults.inject("before", Point("policy", nth=2), times=77)
     run = cloud.run(GATED)
     assert (run.status, run.history[-1]["type"]) == ("running", "ExecutionFailed")
     cloud.sweep()

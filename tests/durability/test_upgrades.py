@@ -49,7 +49,9 @@ def test_a_run_at_a_breakpoint_migrates_and_its_old_execution_stops(launch):
     redeploy(cloud, flow=NEW)
     assert run.resume(migrate=True).model_requests[-1].system == "New second."
     assert sorted(
-        event["type"] for event in run.history if event["type"] in ("ExecutionFailed", "ExecutionSucceeded")
+        event["type"]
+        for event in run._events(run._executions)
+        if event["type"] in ("ExecutionFailed", "ExecutionSucceeded")
     ) == ["ExecutionFailed", "ExecutionSucceeded"]
 
 

@@ -15,7 +15,7 @@ def test_the_manuals_new_kind_needs_no_change_to_the_engine_or_the_emitter(tmp_p
     monkeypatch.setitem(KINDS, "delay", names["Delay"]())
     stages = Stage("hold", "delay", edges=(Edge("to", "agent"),), timeout=60), Stage("agent", "agent")
     graph = Graph("agent", "hold", stages)
-    assert {"hold.Policy", "hold.Wait"} <= emit(graph)["States"].keys()
+    assert {"hold.Loop", "hold.Wait"} <= emit(graph)["States"].keys()
     assert "stage" not in functions_of(graph)
 
     bench = Bench(tmp_path, flow='agent = Agent(instructions="Help.")')
@@ -27,7 +27,7 @@ def test_the_manuals_new_kind_needs_no_change_to_the_engine_or_the_emitter(tmp_p
 
 def test_the_core_names_no_kind():
     core = [file for part in ("engine", "handlers", "storage", "views", "api") for file in _sources(part)]
-    core.append(REPO / "infra/stepward_infra/compiler/emit.py")
+    core += (REPO / "infra/stepward_infra/compiler/emit").glob("*.py")
     named = rf"""\.kind\s*(?:[!=]=|(?:not )?in)\s*[(\[{{]?["'](?:{"|".join(KINDS)})["']"""
     assert len(core) > 40
     assert [file.name for file in core if re.search(named, file.read_text())] == []

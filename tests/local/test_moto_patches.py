@@ -68,7 +68,7 @@ def test_parse_once(cloud_where, patched, monkeypatch):
     cloud = cloud_where("parse_once")
     parsed = counted(monkeypatch, asl_parser, "ASLLexer")
     cloud.run(script("Hi."))
-    assert len(parsed) == (0 if patched else 1)
+    assert len(parsed) == (0 if patched else 2)
 
 
 def test_remembered(cloud_where, patched, monkeypatch):

@@ -239,9 +239,10 @@ def test_a_body_and_a_branch_wait_too(play, workflow, result):
 
 
 def test_a_throttled_lambda_is_waited_for_five_minutes(shared, play):
-    shared.faults.inject("throttle", Point("model"), times=20)
-    assert "TooManyRequests" in play("openai").error["message"]
-    assert sum(shared.backoffs) >= 300
+    shared.faults.inject("throttle", Point("model"), times=50)
+    run = play("openai")
+    assert "TooManyRequests" in run.error["message"]
+    assert shared.time.offsets[run.run_id] >= 300
 
 
 def test_a_reply_that_never_ends_is_given_up(play):

@@ -1,6 +1,7 @@
 # Every key of the format, at least once.
 name: Release 2.0
 initial: prepare
+express: true
 proofs: ["prepare:build -> [publish]"]
 nodes:
   prepare:

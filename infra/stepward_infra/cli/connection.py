@@ -170,8 +170,8 @@ def parse_json(text: str | None, option: str, *, mapping: bool = True) -> Any:
 
 def workflow_names(incomplete: str) -> list[str]:
     """For shell completion: the project's compiled workflows."""
-    names = (file.name.removesuffix(".asl.json") for file in Path("state_machines").glob("*.asl.json"))
-    return sorted(name for name in names if name.startswith(incomplete))
+    names = (file.name.partition(".")[0] for file in Path("state_machines").glob("*.asl.json"))
+    return sorted({name for name in names if name.startswith(incomplete)})
 
 
 def _dev_url() -> str:

@@ -1,6 +1,7 @@
 """What moto lacks for a nested Express execution. Its own interpreter still runs both machines.
 
-Its `startExecution.sync:2` spells every key in the wrong case and polls twice a second, and its Wait states sleep.
+Its `startExecution.sync:2` spells every key in the wrong case, polls twice a second, and times out at once when it is
+retried. Its Wait states really sleep.
 """
 
 import json
@@ -77,6 +78,7 @@ def nesting(nest: Nest) -> Iterator[Patch]:
 
     yield patch.object(nested, "_eval_service_task", start_child)
     yield patch.object(nested, "_build_sync2_resolver", await_child)
+    yield patch.object(nested, "_eval_sync", lambda _task, sync_resolver, **_rest: sync_resolver())
     yield patch.object(lambdas, "_eval_service_task", in_task)
     yield patch.object(WaitFunction, "_wait_interval", wait)
     yield patch.object(BaseExecutionWorkerCommunication, "terminated", end)

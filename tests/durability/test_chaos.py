@@ -1,4 +1,4 @@
-"""Each fault, at each write, invocation and Task of a child that a clean run makes. STEPWARD_CHAOS=all runs every one."""
+"""Each fault, at each write, invocation and Task that a clean run makes. STEPWARD_CHAOS=all runs every one."""
 
 import os
 import random

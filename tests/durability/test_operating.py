@@ -174,7 +174,7 @@ def test_a_resume_keeps_an_approval_that_was_given(shared):
 
 
 def test_a_policy_lambda_that_keeps_failing_fails_the_run_and_nothing_is_lost(shared):
-    shared.faults.inject("before", Point("policy", nth=3), times=7)
+    shared.faults.inject("before", Point("policy", nth=3), times=70)
     run = shared.run(script(call("pay", amount=1), "Done."))
     assert (run.status, shared.calls("pay")) == ("failed", [])
     assert (run.resume().status, len(run.model_requests)) == ("completed", 2)

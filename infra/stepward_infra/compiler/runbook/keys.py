@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from stepward.definition.graph import DAY
-from stepward.definition.nodes import CheckType
+from stepward.definition.nodes import CheckType, Evidence
 from stepward.kinds.runbook.checks import Check, Seconds, Strict, Text
 
 MAX_CHECKS = 100
@@ -75,7 +75,7 @@ class Node(_Described):
     before_transfer: Checks = []
     dynamic_before_transfer: Dynamic = Dynamic()
     out_hook: Checks = []
-    min_evidence: Literal["verified", "human", "reported", "judged", "claimed"] | None = None
+    min_evidence: Evidence | None = None
     """The weakest evidence that a check on the way out may rest on."""
     ending: Literal["completed", "failed", "rejected"] | None = None
     """How the run ends at a node with no edge out. By default, completed."""

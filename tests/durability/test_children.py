@@ -158,6 +158,46 @@ def test_a_run_that_waits_for_a_lost_childs_model_can_be_cancelled(shared):
     assert (run.wait().status, shared.calls("pay")) == ("cancelled", [])
 
 
+def test_a_pause_awaits_a_lost_childs_model_too(shared):
+    shared.faults.inject("timeout", FIRST_MODEL)
+    answer = threading.Event()
+    run = during_model_call(shared, script("Done."), lambda request: not answer.wait(60))
+    until(lambda: len(shared.children.of_run[run.run_id]) == 3)
+    shared.client().pause(run.run_id)
+    steps = len(shared.faults.points)
+    until(
+        lambda: sum(point.function == "policy" for point in shared.faults.points[steps:] if point.operation == "Invoke")
+    )
+    assert shared.client().get(run.run_id)["status"] == "running"
+    answer.set()
+    assert (run.wait().paused_for, run.resume().status, len(run.model_requests)) == ("request", "completed", 1)
+
+
+@pytest.mark.parametrize(("cancelled", "paid"), [(False, 2), (True, 0)])
+def test_a_child_outlives_its_stopped_parent_but_not_a_cancellation(shared, cancelled, paid):
+    asked, answer = threading.Event(), threading.Event()
+    run = during_model_call(shared, script(PAY, PAY, "Done."), lambda request: asked.set() or not answer.wait(60))
+    assert asked.wait(60)
+    shared.aws.client("stepfunctions").stop_execution(executionArn=machine.execution_arn(shared.time.load(run.run_id)))
+    until(lambda: shared.children.of_run[run.run_id][0].lost_as)
+    if cancelled:
+        shared.client().cancel(run.run_id)
+    answer.set()
+    until(lambda: not shared.children.busy(run.run_id))
+    assert len(shared.calls("pay")) == paid
+
+
+def test_a_child_may_be_doubled_more_than_once(shared):
+    for nth in (2, 5, 8, 11):
+        shared.faults.inject("twice", Point("express", "Task", nth))
+    run = shared.run(script(*[PAY] * 3, "Done."))
+    assert (run.status, len(shared.calls("pay")), len(shared.faults.fired)) == ("completed", 3, 4)
+
+
+def test_a_child_that_never_reports_is_not_blamed_on_policy():
+    assert "never reported back" in routing.crash_message({"caught": {"Error": "States.Timeout"}})
+
+
 @pytest.mark.parametrize("point", [BEGIN, FIRST_POLICY, FIRST_TOOL])
 def test_two_copies_of_a_child_do_not_both_call_the_model(shared, point):
     shared.faults.inject("twice", point)

@@ -63,13 +63,21 @@ class Children:
                 self._changed.notify_all()
 
     def outcome(self, arn: str, is_awaited: Callable[[], bool]) -> Json:
-        """The child's description, once it has ended or is lost. A parent that is stopped stops it too."""
+        """The child's description, once it has ended or is lost. AWS cannot stop one, so it outlives its parent."""
         child, give_up = self._by_arn[arn], time.monotonic() + limits.EXPRESS_SECONDS
         with self._changed:
             while not self._changed.wait_for(lambda: child.lost_as or not child.is_running, 0.05):
-                if not is_awaited() or time.monotonic() > give_up:
-                    child.end("TIMED_OUT" if is_awaited() else "ABORTED")
+                if not is_awaited():
+                    child.lost_as = "ABORTED"
+                elif time.monotonic() > give_up:
+                    child.end("TIMED_OUT")
         return describe(child.execution, child.lost_as)
+
+    def end_all(self) -> None:
+        with self._changed:
+            for child in self._by_arn.values():
+                if child.is_running:
+                    child.end("ABORTED")
 
     def task(self, arn: str, invoke: Callable[[], None]) -> None:
         """Around each Lambda Task of any execution."""
@@ -86,7 +94,7 @@ class Children:
 
     def _befall(self, child: Child, fault: str | None) -> None:
         if fault == "twice":
-            self.start(child.machine, f"{child.execution.name}-copy", child.input)
+            self.start(child.machine, f"{child.run_id}-copy-{len(self._by_arn)}", child.input)
         elif fault == "orphan":
             child.lost_as = "FAILED"
         elif fault:

@@ -113,6 +113,7 @@ class LocalCloud:
             for arn in pages.search("executions[?status=='RUNNING'].executionArn"):
                 with suppress(Exception):
                     client.stop_execution(executionArn=arn)
+        self.children.end_all()
         with self.lambdas.changed:
             for invocation in self.lambdas.running:
                 invocation.dead = True

@@ -28,6 +28,7 @@ def take_in(step: Step, outcomes: Outcomes) -> None:
             step.add({"type": "voided", "call_id": call["id"]})
             if not step.run.closing:
                 message = f"the Lambda of {call['name']} could not be reached"
+                message += ", or the Express executions that call it were lost" if step.place.child else ""
                 step.add({"type": "fault", "code": "error", "message": message})
         elif outcome["state"] == "crowded_out":  # a new id, since its grant is closed for good
             step.add({"type": "voided", "call_id": call["id"], "again_as": f"{call['id']}-again"})

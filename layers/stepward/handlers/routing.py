@@ -115,4 +115,6 @@ def crash_message(cursor: Cursor) -> str:
         )
     if (error := caught.get("Error", "")).startswith("StepFunctions."):
         return f"the Express machine could not be started: {error}"
+    if error == "States.Timeout":
+        return "the Express executions never reported back: see the logs of the state machines"
     return "the policy Lambda kept failing: see its logs"

@@ -89,10 +89,13 @@ class Runs:
             self.proposals.leave(worker, run, lane, proposal)
 
     def is_model_due(self, run: Run, lane: Lane) -> bool:
-        """Whether the lane's route has come to its model, with no reply recorded: it may be answering just now."""
-        if intake.routed_worker(self.step(Draft(run, self._now()), lane.branch)) != "model":
+        """Whether the lane's route has come to its model, with no reply recorded: it may be answering just now.
+
+        It may have begun before a pause. Only a run that is closing has no use for the reply.
+        """
+        if run.closing or intake.routed_worker(self.step(Draft(run, self._now()), lane.branch)) != "model":
             return False
-        return may_propose(self._ahead(run, lane, self.proposals.look("model", run, lane).outcomes), "model")
+        return is_due(self._ahead(run, lane, self.proposals.look("model", run, lane).outcomes), "model")
 
     def _ahead(self, run: Run, lane: Lane, outcomes: Outcomes) -> Step:
         """As a worker sees the lane. Its tools' results are not in the journal yet, so stay out of the warm fold."""

@@ -26,5 +26,6 @@ class Parallel(Kind):
         if len(outcomes) == len(step.run.branches):
             return settle(step, [outcome["value"] for outcome in outcomes.values()])
         if step.lane.route and step.lane.route["route"] == "branches":
-            return step.fall_back("on_error", f"a branch of {step.lane.stage!r} stopped without an answer")
+            message = f"a branch of {step.lane.stage!r} stopped without an answer: its Task's error is in the execution"
+            return step.fall_back("on_error", message)
         return "branches"  # a resumed execution: finished branches join at once

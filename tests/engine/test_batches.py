@@ -1,9 +1,12 @@
 """What is recorded, and said, as a batch is judged, approved, sent and restarted."""
 
+from dataclasses import replace
+
 import pytest
 
 from stepward import Decision, rule
 from stepward.engine import approvals, dispatch
+from stepward.engine.step import Place
 from stepward.errors import Refusal
 from support.projects import TOOLS, call, statuses
 
@@ -397,6 +400,26 @@ def test_a_claim_is_polled_until_just_past_its_deadline(bench, tools, deadlines,
 def test_only_the_calls_that_are_still_open_are_sent_again(bench):
     run = bench.start().reply(call("slow"), call("look"))
     assert run.settle({"c4_0": {"state": "claimed", "deadline": run.now + 9}}).route == "tool:look"
+
+
+def test_a_call_that_no_lambda_has_claimed_is_sent_twice_and_then_after_a_pause(bench):
+    run = bench.start().reply(call("pay", amount=1))
+    assert (run.settle().route, run.settle().route) == ("tool:pay", "wait")
+    assert run.run.main.wait == {"reason": "outage", "until": run.now + 100}
+    run.now += 99
+    assert (run.settle().route, run.expire().route, len(run.facts("dispatched"))) == ("wait", "tool:pay", 3)
+
+
+def test_a_call_that_its_lambda_has_tried_is_sent_again_at_once(bench):
+    run = bench.start().reply(call("look")).settle()
+    assert run.settle({"c4_0": {"state": "open", "tried": True}}).route == "tool:look"
+
+
+def test_a_child_that_cannot_reach_a_tool_does_not_blame_the_lambda_alone(bench):
+    run = bench.start().reply(call("pay", amount=1))
+    run.write(lambda step: run.decide(replace(step, place=Place("child")), {"c4_0": {"state": "void"}}))
+    said = "the Lambda of pay could not be reached, or the Express executions that call it were lost"
+    assert run.error["message"] == said
 
 
 def test_a_call_that_never_reached_its_tool_fails_the_run_and_is_judged_again_on_resume(bench):

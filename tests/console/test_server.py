@@ -105,6 +105,7 @@ def test_the_estimate_agrees_with_what_the_machine_did(shared, scenario):
     prices = Prices(transitions=1e6, models={"model": TokenPrice(1e6, 2e6)})
     totals = story(run.ledger, run.run_id, -1, GENESIS, prices)["totals"]
     assert totals["transition_cost"] == run.usage["transitions"]
+    assert totals["express_executions"] == run.usage["express_executions"]
     assert (totals["token_cost"], totals["unpriced"]) == (run.tokens["input"] + 2 * run.tokens["output"], 0)
 
 

@@ -5,7 +5,8 @@ from typer.testing import CliRunner
 
 from stepward_infra.cli.main import app
 from stepward_infra.local.meter import USAGE
-from stepward_infra.reports.costs import Durations, aws_lines, model_lines
+from stepward_infra.reports.costs import aws_lines, model_lines
+from stepward_infra.reports.durations import Durations, Express
 from stepward_infra.reports.prices import Prices, TokenPrice
 from support.projects import call, script, turn, write_project
 
@@ -32,6 +33,10 @@ def test_a_million_runs_cost_the_counts_of_one_times_the_prices(stepward):
     dollars = {line["item"]: line["dollars"] for line in cost["lines"]}
     aws = {
         "transitions": usage["transitions"] * 25,
+        "express_executions": 1,
+        "express_hand_overs": 0,
+        # Policy four times, the model twice, the tool and the hooks.
+        "express_gb_seconds": (8 * 0.05 + 2 * 2) / 16 * 16.67,
         "lambda_invocations": usage["lambda_invocations"] * 0.2,
         "write_units": usage["write_units"] * 0.625,
         "read_units": usage["read_units"] * 0.125,
@@ -44,7 +49,7 @@ def test_a_million_runs_cost_the_counts_of_one_times_the_prices(stepward):
 
 
 def test_prices_and_assumptions_can_be_changed(stepward, tmp_path):
-    free = "".join(f"{name}: 0\n" for name in USAGE if hasattr(Prices, name))
+    free = "".join(f"{name}: 0\n" for name in (*USAGE, "express_gb_seconds") if hasattr(Prices, name))
     (tmp_path / "prices.yaml").write_text(f"{free}lambda_gb_seconds: 1000\nmodels:\n  model: {{input: 1, output: 2}}")
     options = ("--runs", "1000", "--invocation-ms", "0", "--model-ms", "500", "--memory-mb", "2048")
     text = stepward("cost", "pay.json", *options).stdout
@@ -71,7 +76,13 @@ def test_each_model_has_its_own_price_and_a_cached_response_has_none():
     responses.append({"model": "large", "cached": True, **USED})
     prices = Prices(models={"small": TokenPrice(1, 2), "large": TokenPrice(10, 20)})
     assert [line.dollars(10**6) for line in model_lines(responses, prices)] == [2000, 400, 10_000, 2000]
-    assert aws_lines(dict.fromkeys(USAGE, 0), responses, Durations(0, 1000, 1024), prices)[-1].per_run == 3
+    assert aws_lines(dict.fromkeys(USAGE, 0), responses, Express(), Durations(0, 1000, 1024), prices)[-1].per_run == 3
+
+
+def test_a_slow_model_adds_a_hand_over(stepward):
+    lines = {line["item"]: line for line in stepward("cost", "pay.json", "--model-ms", "120000", "--json")["lines"]}
+    assert (lines["express_executions"]["per_run"], lines["express_hand_overs"]["per_run"]) == (1, 1)
+    assert lines["express_hand_overs"]["dollars"] == pytest.approx(2 * 25 + 1 + 0.2 + 2 * 0.125)
 
 
 def test_one_run_is_not_rounded_to_nothing_and_a_misspelt_model_is_named(stepward, tmp_path):

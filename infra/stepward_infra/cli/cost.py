@@ -24,18 +24,20 @@ def cost(
     """
     from stepward.models import FallbackModel
     from stepward_infra.local.scenario import load_scenario
-    from stepward_infra.reports.costs import LEFT_OUT, Durations, aws_lines, model_lines
+    from stepward_infra.reports.costs import LEFT_OUT, aws_lines, model_lines
+    from stepward_infra.reports.durations import Durations, express_of
     from stepward_infra.reports.prices import load_prices
 
     with reporting(as_json):
         prices, script = load_prices(Path.cwd()), load_scenario(scenario)
         with open_cloud() as cloud:
             run = cloud.run(script)
-            usage, responses = run.usage, run.facts("model_response")
+            usage, records, responses = run.usage, run.ledger, run.facts("model_response")
             graph = cloud.deployment.compiled.manifests[run.workflow].graph
             models = cloud.deployment.compiled.models
     durations = Durations(invocation_ms, model_ms, memory_mb)
-    parts = {"aws": aws_lines(usage, responses, durations, prices), "models": model_lines(responses, prices)}
+    express = express_of(records, graph, durations)
+    parts = {"aws": aws_lines(usage, responses, express, durations, prices), "models": model_lines(responses, prices)}
     lines = [*parts["aws"], *parts["models"]]
     totals = {name: sum(line.dollars(runs) for line in part) for name, part in parts.items()}
     totals["total"] = sum(totals.values())
@@ -59,6 +61,7 @@ def cost(
         display.print_table(("item", "one run", "price of a million", f"{runs:,} runs", "basis"), rows)
         print("\nTotal {2}: {0} for AWS and {1} for models.".format(*map(_dollars, totals.values())))
         print(f"Assumed: {invocation_ms} ms an invocation and {model_ms} ms a model call, at {memory_mb} MB.")
+        print("An Express child lasts as long as its Lambdas, and hands over to another when its time is up.")
         print(f"Left out: {', '.join(LEFT_OUT)}.")
         if any(line.basis == "placeholder" for line in lines):
             print("A placeholder is no model's real price: put yours in prices.yaml.")

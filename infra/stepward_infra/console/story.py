@@ -6,7 +6,8 @@ from itertools import islice
 from stepward import ledger
 from stepward.errors import FormatError
 from stepward.formats import Json
-from stepward.journal.facts import Routed
+from stepward.journal.facts import Fact, Routed
+from stepward_infra.reports.durations import EXPRESS_GB, Durations, invocations_in
 from stepward_infra.reports.prices import MILLION, Prices, priced_as
 from stepward_infra.timeline import timeline
 
@@ -19,6 +20,10 @@ _TONES = {
     **dict.fromkeys(("interrupt", "approval_requested", "waiting", "outcome_unknown", "invalid"), "wait"),
     **dict.fromkeys(("reject", "violation", "deny", "denied", "error", "fault", "failed", "rejected"), "bad"),
 }
+#: The routes that cost one more Standard state: Start, Wait, Parallel, or an ending.
+_ONE_STATE = ("at", "wait", "branches", "joined", "completed", "failed", "rejected", "cancelled")
+#: The history events of the Task and the Choice that run a child.
+_CHILD_EVENTS = 8
 
 
 def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: Prices) -> Json:
@@ -32,7 +37,9 @@ def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: P
         problem = str(error)
     own = [fact for record in good for fact in ledger.facts_of(record)]
     responses = [fact for fact in own if fact["type"] == "model_response"]
-    transitions = sum(_transitions(fact) for fact in own if fact["type"] == "routed")
+    routes = [fact for fact in own if fact["type"] == "routed"]
+    transitions, children = sum(map(_transitions, routes)), sum(map(_opens_child, routes))
+    express = {"express_executions": children, "express_gb_seconds": _express_ms(own) / 1000 * EXPRESS_GB}
     return {
         "after": after,
         "head": head,
@@ -50,6 +57,8 @@ def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: P
             "unpriced": sum(priced_as(fact) not in prices.models for fact in responses),
             "transitions": transitions,
             "transition_cost": transitions * prices.transitions / MILLION,
+            "express_executions": children,
+            "express_cost": prices.of_counts(express) / MILLION,
         },
     }
 
@@ -72,8 +81,26 @@ def _entries(record: ledger.Record, prices: Prices) -> Iterator[Json]:
 
 
 def _transitions(routed: Routed) -> int:
-    """The states that one of policy's routes stands for, its own Task and Choice among them. Retries leave no trace."""
-    calls = len(routed.get("calls", ()))
-    onward = {"tool": 2, "tools": 2 + 3 * calls, "completed": 2, "failed": 2, "rejected": 2, "cancelled": 2}
-    onward |= dict.fromkeys(("model", "stage", "wait", "at", "branches"), 1)
-    return 2 + onward.get(routed["route"].partition(":")[0], 0) + 2 * bool(routed.get("notify"))
+    """The Standard states that one of policy's routes stands for. Retries leave no trace."""
+    kind = routed["route"].partition(":")[0]
+    if "child" in routed:
+        return 2 * _opens_child(routed) + (kind in _ONE_STATE)
+    work = {"model": 1, "stage": 1, "tool": 2, "tools": 2 + 3 * len(routed.get("calls", ()))}
+    return 2 + (kind in _ONE_STATE) + work.get(kind, 0) + 2 * bool(routed.get("notify"))
+
+
+def _opens_child(routed: Routed) -> bool:
+    """Only a child's first step adds so many events. Its id would not tell, since it may be in an earlier stretch."""
+    return "child" in routed and routed["events"] >= _CHILD_EVENTS
+
+
+def _express_ms(facts: list[Fact]) -> float:
+    """What the ledger gives for models and tools, if a child's step follows, and an assumed time for each Lambda."""
+    ms, in_child = 0.0, False
+    for fact in reversed(facts):
+        if fact["type"] == "routed":
+            in_child = "child" in fact
+            ms += in_child * Durations().ms(invocations_in(fact), 0)
+        elif fact["type"] == "model_response" or fact["type"] == "tool_result":
+            ms += in_child * fact.get("ms", 0)
+    return ms

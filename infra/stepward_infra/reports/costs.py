@@ -5,23 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepward.formats import Json
+from stepward_infra.reports.durations import HAND_OVER, Durations, Express
 from stepward_infra.reports.prices import MILLION, PLACEHOLDER, Prices, priced_as
 
 LEFT_OUT = ("API Gateway", "polling", "KMS", "CloudWatch", "X-Ray", "storage", "what tools call")
-_COUNTED = ("transitions", "lambda_invocations", "write_units", "read_units", "s3_requests")
-
-
-@dataclass(frozen=True)
-class Durations:
-    """A local run cannot say how long a Lambda takes on AWS, so this is assumed."""
-
-    invocation_ms: int
-    #: Added for each call of a model, because its Lambda is billed while it waits.
-    model_ms: int
-    memory_mb: int
-
-    def gb_seconds(self, invocations: int, model_calls: int) -> float:
-        return (invocations * self.invocation_ms + model_calls * self.model_ms) / 1000 * self.memory_mb / 1024
+_COUNTED = ("transitions", "express_executions", "lambda_invocations", "write_units", "read_units", "s3_requests")
 
 
 @dataclass(frozen=True)
@@ -37,11 +25,18 @@ class Line:
         return self.per_run * runs * self.price / MILLION
 
 
-def aws_lines(usage: Mapping[str, int], responses: Sequence[Json], durations: Durations, prices: Prices) -> list[Line]:
+def aws_lines(
+    usage: Mapping[str, int], responses: Sequence[Json], express: Express, durations: Durations, prices: Prices
+) -> list[Line]:
     """`responses` are the run's `model_response` facts."""
-    seconds = durations.gb_seconds(usage["lambda_invocations"], len(_uncached(responses)))
-    counted = [Line(name, usage[name], getattr(prices, name)) for name in _COUNTED]
-    return [*counted, Line("lambda_gb_seconds", seconds, prices.lambda_gb_seconds, "assumed")]
+    invocations = usage["lambda_invocations"] + express.hand_overs * HAND_OVER["lambda_invocations"]
+    seconds = durations.gb_seconds(invocations, len(_uncached(responses)))
+    return [
+        *(Line(name, usage[name], getattr(prices, name)) for name in _COUNTED),
+        Line("express_hand_overs", express.hand_overs, prices.of_counts(HAND_OVER), "assumed"),
+        Line("express_gb_seconds", express.gb_seconds, prices.express_gb_seconds, "assumed"),
+        Line("lambda_gb_seconds", seconds, prices.lambda_gb_seconds, "assumed"),
+    ]
 
 
 def model_lines(responses: Sequence[Json], prices: Prices) -> list[Line]:

@@ -30,7 +30,10 @@ PLACEHOLDER = TokenPrice(input=3.0, output=15.0)
 class Prices:
     """Each is the price of a million."""
 
+    #: Of the Standard machine.
     transitions: float = 25.0
+    express_executions: float = 1.0
+    express_gb_seconds: float = 16.67
     lambda_invocations: float = 0.20
     #: On x86.
     lambda_gb_seconds: float = 16.6667
@@ -40,6 +43,10 @@ class Prices:
     s3_requests: float = 5.0
     #: By the model's name in functions/model.py, or its name in a `FallbackModel`.
     models: Mapping[str, TokenPrice] = field(default_factory=dict)
+
+    def of_counts(self, counts: Mapping[str, float]) -> float:
+        """Of a million times these. What has no price, such as a DynamoDB request apart from its units, is free."""
+        return sum(count * float(getattr(self, name, 0)) for name, count in counts.items())
 
     def of_tokens(self, model: str, usage: Usage) -> float:
         price = self.models.get(model, PLACEHOLDER)

@@ -48,7 +48,7 @@ def emit_express(graph: Graph) -> State | None:
             is_new = [without(when(loop.name, "", "$.loop"), "Next"), {"Variable": "$.cursor.step", "NumericEquals": 0}]
             entries.insert(0, {"And": is_new, "Next": "Begin"})
             begin = opening(graph, "begin", {f"{EXPRESS}.$": "$$.StateMachine.Id"})
-            states["Begin"] = policy({**begin, "lasts": _lasts(loop)}, f"{loop.name}.Route", None)
+            states["Begin"] = policy({**begin, "lasts": lasts(loop)}, f"{loop.name}.Route", None)
     comment = f"Stepward workflow {graph.name}, definition {graph.definition}: its stages' loops"
     return {"Comment": comment, "StartAt": "Identify", "States": states}
 
@@ -60,7 +60,7 @@ def _loop(loop: Loop) -> States:
     rules, work = loop.work(loop.name)
     rules += [when(f"at:{loop.name}", first)] if loop.name == loop.graph.initial else []
     return {
-        first: policy({"op": "step", **loop.where, "lasts": _lasts(loop)}, route, None),
+        first: policy({"op": "step", **loop.where, "lasts": lasts(loop)}, route, None),
         route: choice([if_notifying(hooks), *rules, when("hold", hold)], back),
         **work,
         # Tried once. If it fails, `$.notify` goes back to the parent, which has the time to try again.
@@ -70,6 +70,6 @@ def _loop(loop: Loop) -> States:
     }
 
 
-def _lasts(loop: Loop) -> int:
+def lasts(loop: Loop) -> int:
     """Seconds after which a child begins no further turn."""
     return limits.EXPRESS_SECONDS - _MODEL_SECONDS - loop.slowest_tool

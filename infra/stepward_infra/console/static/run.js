@@ -75,12 +75,13 @@ function heading(run) {
 function figuresOf(run, totals) {
   const figure = (name, value, note) => h("div", h("dt", name), h("dd", h("b", value), h("small", note)));
   const { input, output } = run.tokens;
-  const basis = totals.unpriced ? "placeholder token prices" : `tokens and ${count(totals.transitions, "transition")}`;
+  const machines = `${count(totals.transitions, "transition")} and ${count(totals.express_executions, "Express execution")}`;
+  const basis = totals.unpriced ? "placeholder token prices" : `tokens, ${machines}`;
   return [
     figure("Tokens", number(input + output), `${number(input)} in, ${number(output)} out`),
     figure("Model time", latency(totals.model_ms), "in all calls"),
     figure("Tool time", latency(totals.tool_ms), "in all calls"),
-    figure("Estimated cost", dollars(totals.token_cost + totals.transition_cost), basis),
+    figure("Estimated cost", dollars(totals.token_cost + totals.transition_cost + totals.express_cost), basis),
   ];
 }
 

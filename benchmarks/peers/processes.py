@@ -114,7 +114,7 @@ class Peer(System):
 
 
 class Stepward(System):
-    """The local cloud runs the state machine, and each Lambda that it invokes is a process with the real handler."""
+    """The local cloud runs both state machines, and each Lambda that they invoke is a process with the real handler."""
 
     def __init__(self, endpoint: Endpoint, cloud: LocalCloud) -> None:
         super().__init__(endpoint)
@@ -154,7 +154,8 @@ class Stepward(System):
 
     def usage(self) -> Counter[str]:
         counted = LocalRun(self._cloud, {"run_id": self._run_id}).usage
-        return super().usage() + Counter({name: counted[name] for name in ("transitions", "lambda_invocations")})
+        kinds = ("transitions", "express_executions", "lambda_invocations")
+        return super().usage() + Counter({name: counted[name] for name in kinds})
 
     def poll(self) -> None:
         """Have the API do what it does for a client that follows the run."""
@@ -172,6 +173,9 @@ class Stepward(System):
         machine = self._cloud.deployment.settings.machines["looping"]
         for execution in client.list_executions(stateMachineArn=machine, statusFilter="RUNNING")["executions"]:
             client.stop_execution(executionArn=execution["executionArn"])
+        for child in self._cloud.children.of_run[self._run_id]:
+            if child.is_running:  # its parent would stop it too, but only after the model has been let go
+                child.end("ABORTED")
         self._cloud.cool()
         self._go.put(None)
         super().close()

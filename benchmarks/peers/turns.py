@@ -1,18 +1,17 @@
 """Cold starts, and then what a turn costs: every system does the same 200 turns, ten at a time, one after another."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from statistics import median
 
+import bills
 from endpoint import Endpoint
 from processes import Peer, Process, Stepward, System
 from report import spread, table
 
 from stepward_infra.local.cloud import LocalCloud
-from stepward_infra.reports.prices import Prices
 
 PEERS = {
     "LangGraph, as it comes": "langgraph_agent.py",
@@ -27,8 +26,6 @@ COLD_PEERS = ("LangGraph, as it comes", "LangGraph, tuned", "Strands, saving eac
 COLD_ROUNDS = 9
 #: Seconds that the model and the tool each take, in alternate blocks. A process that has been idle is slower at first.
 PACES = (0, 0.03)
-#: For a million, in us-east-1. Data written is $0.25 a GB.
-DURABLE_PRICES = {"durable_operations": 8.0, "durable_bytes": 0.25e-3}
 #: Ten turns hold one of Stepward's snapshots, and one of the delta channel's.
 BLOCK, WARM_UP, COUNTED, TURNS = 10, 20, 100, 200
 
@@ -87,7 +84,7 @@ def warm_turns(endpoint: Endpoint, cloud: LocalCloud) -> None:
                 usage, after = system.usage() - usage, system.stats()
                 cpu[name, pace].append(sum(after[each]["cpu_ms"] - before[each]["cpu_ms"] for each in after) / BLOCK)
                 if turn == COUNTED:
-                    counts[name] = usage
+                    counts[name] = bills.times(usage, 1 / BLOCK)
 
     rows = [
         [name, *(cell for pace in PACES for cell in _beside(cpu[name, pace], cpu["Stepward", pace]))]
@@ -95,23 +92,16 @@ def warm_turns(endpoint: Endpoint, cloud: LocalCloud) -> None:
     ]
     columns = [title for pace in PACES for title in (f"CPU ms, with waits of {pace:g} s", "Stepward over this")]
     table("CPU for a warm turn", ["System", *columns], rows)
+    counts["Stepward"] = bills.with_time(cloud, counts["Stepward"])
     rows = [
-        [name, _listed(usage), f"{_dollars(usage):.2f}", max(filter(None, loads[name]), default="n/a")]
+        [name, bills.listed(usage), f"{bills.dollars(usage):.2f}", max(filter(None, loads[name]), default="n/a")]
         for name, usage in counts.items()
     ]
     table(f"A turn, at turn {COUNTED}", ["System", "Counts", "$ a million turns", "Most requests to load"], rows)
     rows = [[name, f"{early:.1f}", f"{late:.1f}", f"{late / early - 1:.1%}"] for name, (early, late) in peaks.items()]
     table("Peak memory", ["Process", f"MB at turn {WARM_UP}", f"MB at turn {TURNS}", "Growth"], rows)
+    bills.report(endpoint, cloud, counts)
 
 
 def _beside(theirs: list[float], ours: list[float]) -> tuple[str, str]:
     return spread(theirs, 1), f"{median(a / b for a, b in zip(ours, theirs, strict=True)):.2f}"
-
-
-def _listed(usage: Counter[str]) -> str:
-    return ", ".join(f"{usage[kind] / BLOCK:g} {kind.replace('_', ' ')}" for kind in sorted(usage)) or "nothing"
-
-
-def _dollars(usage: Counter[str]) -> float:
-    prices = {**asdict(Prices()), **DURABLE_PRICES}
-    return sum(count * prices.get(kind, 0) for kind, count in usage.items()) / BLOCK

@@ -174,7 +174,7 @@ class Stepward(System):
         for execution in client.list_executions(stateMachineArn=machine, statusFilter="RUNNING")["executions"]:
             client.stop_execution(executionArn=execution["executionArn"])
         for child in self._cloud.children.of_run[self._run_id]:
-            if child.is_running:  # its parent would stop it too, but only after the model has been let go
+            if child.is_running:  # it would outlive its parent, and ask the model again
                 child.end("ABORTED")
         self._cloud.cool()
         self._go.put(None)

@@ -8,7 +8,7 @@ from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward.settings import Settings
 
-RIGHTS = ("start", "context", "approver", "operator", "delegate", "reveal")
+RIGHTS = ("start", "context", "approver", "operator", "delegate", "reveal", "signal")
 
 _ROLE = re.compile(r"arn:([\w-]+):(?:sts::(\d+):assumed-role/([^/]+)/.*|iam::(\d+):role/(?:.*/)?([^/]+))")
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")

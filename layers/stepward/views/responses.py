@@ -181,6 +181,20 @@ class Decided(TypedDict):
     decision: Ballot
 
 
+class Signalled(TypedDict):
+    run_id: str
+    name: str
+
+
+class Upload(TypedDict):
+    """Post a form to `url` with `fields`, and then the bytes as the field `file`."""
+
+    file_id: str
+    url: str
+    fields: dict[str, str]
+    expires_at: str
+
+
 class Revealed(TypedDict):
     values: dict[str, str]
 

@@ -37,6 +37,10 @@ class Settings:
     groups_claim: str = "cognito:groups"
     #: Days after which an ended run is deleted. Zero keeps it for ever.
     retention_days: int = 0
+    #: Where files may be taken from, each as "bucket/" or "bucket/folder/".
+    file_sources: list[str] = field(default_factory=list)
+    #: Queue ARN -> {"workflow": its name, "key": a dotted path in a message's body, or null}.
+    queues: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:

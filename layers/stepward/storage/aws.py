@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import boto3
@@ -25,6 +26,8 @@ _CONFIG = Config(
     read_timeout=20,
     parameter_validation=False,
 )
+# Left to itself boto3 presigns with Signature Version 2, which new buckets refuse, and for a host that redirects.
+_PRESIGNING = Config(signature_version="s3v4", s3={"addressing_style": "virtual"})
 
 
 def error_code(error: ClientError) -> str:
@@ -66,6 +69,11 @@ class Aws:
         if service not in self._clients:
             self._clients[service] = self._session.client(service, config=_CONFIG)
         return self._clients[service]
+
+    @cached_property
+    def presigner(self) -> Any:
+        """An S3 client that only signs."""
+        return self._session.client("s3", config=_PRESIGNING)
 
     def put_object(self, key: str, data: bytes) -> None:
         self.client("s3").put_object(Bucket=self.settings.bucket, Key=key, Body=data)

@@ -11,6 +11,7 @@ from stepward.engine.kind import Worker
 from stepward.errors import Conflict
 from stepward.storage.aws import Aws, Table
 from stepward.storage.family import Family
+from stepward.storage.files import FileStore
 from stepward.storage.journal import Journal
 from stepward.storage.lists import Lists
 from stepward.storage.proposals import Proposals, folder
@@ -30,7 +31,10 @@ def purge_expired(aws: Aws, journal: Journal, stop_at: float) -> None:
             rows = [found for member in members if (found := lists.get(member))]
             if any("attention" in each or each["updated"] > cutoff for each in rows):
                 continue
+            if "key" in row:
+                family.retire()
             Vault(aws).erase(row["root"])  # first: without its key, no member can be resumed or forked
+            FileStore(aws).erase(row["root"])
             for member in members:
                 _purge(aws, journal, member)
                 lists.delete(member, stale_before=aws.now())

@@ -1,0 +1,144 @@
+"""Taking files in: the URL that a caller uploads to, and the checks before a run is given a file."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from stepward import ledger, limits
+from stepward.api.callers import Caller
+from stepward.api.resolver import Reply, Resolver, reply
+from stepward.errors import BadInput, Forbidden, Refusal
+from stepward.journal.memory import File
+from stepward.storage.aws import Aws
+from stepward.storage.files import UPLOAD_DAYS, URL_SECONDS, FileStore, upload_key
+from stepward.views import responses
+
+NAME_CHARS = 255
+
+#: How a file of each type begins.
+_TYPES = {
+    "application/pdf": rb"%PDF-",
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+_HEAD_BYTES = 12
+
+
+def _printable(name: str) -> str:
+    """Without control characters, or those that make a name read as another by changing its direction."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "\ufffd", name)
+
+
+def _key(key: str) -> str:
+    if len(key.encode()) > 1024 or {".", ".."} & set(key.split("/")):
+        raise ValueError("may be 1024 bytes at most, with no . or .. between its slashes")
+    return key
+
+
+class NewFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    name: Annotated[str, Field(min_length=1, max_length=NAME_CHARS)]
+    media_type: Annotated[str, Field(max_length=100, description=f"One of {', '.join(_TYPES)}.")]
+    size: Annotated[int, Field(ge=1, description="In bytes. S3 refuses an upload that is larger.")]
+
+
+class FileRef(BaseModel):
+    """An upload of the caller's own, or an object in a bucket that the deployment takes files from."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    file_id: Annotated[str, Field(pattern=r"^f[0-9a-f]{32}$")] | None = None
+    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")] | None = None
+    key: Annotated[str, Field(min_length=1), AfterValidator(_key)] | None = None
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if (bool(self.bucket), bool(self.key)) != (not self.file_id,) * 2:
+            raise ValueError("give either file_id, or bucket and key")
+        return self
+
+
+class Incoming(NamedTuple):
+    """A file that has passed its checks, and is not yet any run's."""
+
+    file: File
+    data: bytes
+    #: The key of the upload that it came from, or "".
+    upload: str
+
+
+class Files:
+    def __init__(self, aws: Aws) -> None:
+        self._aws, self._store = aws, FileStore(aws)
+
+    def upload(self, caller: Caller, body: NewFile) -> responses.Upload:
+        if body.media_type not in _TYPES:
+            raise Refusal(415, "unsupported_file", f"media_type: must be one of {', '.join(_TYPES)}")
+        _require_fits("size", body.size, body.media_type)
+        file_id, expires_at = f"f{secrets.token_hex(16)}", ledger.timestamp(self._aws.now() + URL_SECONDS)
+        post = self._store.presign(upload_key(caller.principal, file_id), _printable(body.name), body.size)
+        return {"file_id": file_id, "url": post["url"], "fields": post["fields"], "expires_at": expires_at}
+
+    def read(self, caller: Caller, refs: Sequence[FileRef]) -> list[Incoming]:
+        """Check and hash each file. Nothing is written."""
+        if len(refs) > limits.FILES_IN_MESSAGE:
+            raise BadInput("too_many_files", f"files: a message may have {limits.FILES_IN_MESSAGE} at most")
+        return [self._read(caller, ref, f"files[{index}]") for index, ref in enumerate(refs)]
+
+    def keep(self, root: str, incoming: Sequence[Incoming]) -> None:
+        """Give the family its own copies. Call it last before the record: no refusal takes a copy back."""
+        for each in incoming:
+            self._store.keep(root, each.file["sha256"], each.data, each.upload)
+
+    def erase(self, root: str) -> None:
+        self._store.erase(root)
+
+    def _read(self, caller: Caller, ref: FileRef, where: str) -> Incoming:
+        if ref.file_id:
+            bucket, key = self._aws.settings.bucket, upload_key(caller.principal, ref.file_id)
+            missing = f"you have no such upload; post the file to its url, and use it within {UPLOAD_DAYS * 24} hours"
+        else:
+            bucket, key = ref.bucket or "", ref.key or ""
+            self._require_source(caller, bucket, key, where)
+            missing = "there is no such object, or it is archived, or the API's role may not read or decrypt it"
+        with self._store.opened(bucket, key) as found:
+            if found is None:
+                raise BadInput("unknown_file", f"{where}: {missing}")
+            _require_fits(where, found.size)
+            head = found.body.read(_HEAD_BYTES)
+            media_type = next((each for each, sign in _TYPES.items() if re.match(sign, head, re.DOTALL)), None)
+            if media_type is None:
+                raise Refusal(415, "unsupported_file", f"{where}: its bytes are not a PDF, PNG, JPEG, GIF or WebP")
+            _require_fits(where, found.size, media_type)
+            name = found.uploaded_as if ref.file_id else key.rpartition("/")[2]
+            data = head + found.body.read()
+        name = _printable(name)[-NAME_CHARS:] or "file"
+        file = File(name=name, media_type=media_type, size=len(data), sha256=ledger.sha256(data))
+        return Incoming(file, data, key if ref.file_id else "")
+
+    def _require_source(self, caller: Caller, bucket: str, key: str, where: str) -> None:
+        """The API's role can read every run's objects, so IAM alone would not keep a caller from them."""
+        caller.require("context")
+        settings = self._aws.settings
+        folders = tuple(f"{each.removesuffix('/')}/" for each in settings.file_sources)
+        if bucket in (settings.bucket, settings.archive_bucket) or not f"{bucket}/{key}".startswith(folders):
+            raise Forbidden("file_forbidden", f"{where}: that bucket or folder is not in the construct's file_sources")
+
+
+def _require_fits(where: str, size: int, media_type: str = "") -> None:
+    what, most = ("an image", limits.IMAGE_BYTES) if media_type.startswith("image/") else ("a file", limits.FILE_BYTES)
+    if size > most:
+        raise Refusal(413, "file_too_large", f"{where}: {what} may be {most} bytes at most, and this is {size}")
+
+
+def add_file_routes(app: Resolver, files: Files) -> None:
+    @app.endpoint("POST", "/files", "Upload", 201)
+    def upload_file(body: NewFile) -> Reply:
+        """Get a URL to upload a PDF or an image to, for a start or a message to name."""
+        return reply(files.upload(app.caller, body), 201)

@@ -9,6 +9,7 @@ from stepward import ledger
 from stepward.errors import InvalidValue
 from stepward.formats import dumps
 from stepward.journal.facts import Fact
+from stepward.journal.memory import Happened
 from stepward.journal.reducers import REDUCERS
 from stepward.journal.state import PAUSES
 from stepward.values.jsontext import read_json
@@ -35,6 +36,10 @@ def _call(name: str, args: Any) -> str:
     return f"{name}({shown})"
 
 
+def _calls(calls: Iterable[Happened]) -> str:
+    return ", ".join(f"{each['name']} ({each['call_id']})" for each in calls)
+
+
 def _because(reason: str | None) -> str:
     return f": {reason}" if reason else ""
 
@@ -50,8 +55,26 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
             return "resume", f"execution {fact['epoch']}{', migrated' if fact['migrated'] else ''}"
         case "acknowledged":
             return "operator", f"accepts that {fact['name']} ({fact['call_id']}) may be repeated"
-        case "message" | "said" | "answered":
-            return "user" if fact["type"] == "message" else "assistant", fact["text"]
+        case "message":
+            files = (f"[{each['name']}, sha256 {each['sha256'][:12]}]" for each in fact.get("files", ()))
+            return "user", " ".join(filter(None, (fact["text"], *files)))
+        case "said" | "answered":
+            return "assistant", fact["text"]
+        case "signalled":
+            return "signal", f"{fact['name']}: {dumps(fact['data'])}"
+        case "item_began":
+            return "item", f"{fact['index']}: {fact['text']}"
+        case "item_answered":
+            return "item", f"{fact['index']} is answered: {dumps(fact['value'])}"
+        case "undo_planned":
+            stays = f"; {_calls(fact['in_place'])} cannot be undone" if fact["in_place"] else ""
+            return "undo", f"reverses {_calls(fact['reversals']) or 'nothing'}{stays}"
+        case "cancel_requested":
+            return "ending", f"{fact['message']}, after its clean-up" if fact["is_cleaning"] else ""
+        case "approval_reminder":
+            return "approval", "reminder"
+        case "approval_escalated":
+            return "approval", f"escalated to {fact['need']['escalate_to']}"
         case "model_response":
             calls, usage = ", ".join(_call(call["name"], call["args"]) for call in fact["calls"]), fact["usage"]
             asked = f"asks for {calls}" if calls else "answers"
@@ -82,7 +105,8 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
             return "approval", f"{verb} by {fact['by']}{edit}{_because(fact['comment'])}"
         case "tool_result":
             resolved = " (corrected)" if fact.get("corrects") else " (resolved)" if fact.get("resolved") else ""
-            return "tool", f"{fact['name']} {fact['status']}{resolved}: {dumps(fact['data'])}"
+            undoes = f", to undo {fact['undoes']}" if "undoes" in fact else ""
+            return "tool", f"{fact['name']} {fact['status']}{resolved}{undoes}: {dumps(fact['data'])}"
         case "outcome_unknown":
             cause = _because(fact["data"].get("error"))
             return "tool", f"{fact['name']} ({fact['call_id']}) may or may not have happened{cause}"
@@ -124,7 +148,7 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
         case (
             "began" | "forked" | "goto_requested" | "routed" | "entered" | "branched" | "proposed" | "requested"
             | "fulfilled" | "heard" | "edge_due" | "dispatched" | "check_began" | "entry_failed"
-            | "confirmation_requested"
+            | "confirmation_requested" | "undo_called"
         ):  # fmt: skip
             return "", ""
         case _:

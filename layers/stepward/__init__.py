@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from stepward.rules import Call, Decision, PastCall, RunInfo, rule
     from stepward.tools import Detokenise, ToolContext, tool
     from stepward.vault.detectors import Detector
-    from stepward.workflow import Agent, Budget, Parallel, Transition, Vaulted, Workflow, stage
+    from stepward.workflow import Agent, Budget, ForEach, Parallel, Transition, Vaulted, Workflow, stage
 
 __version__ = "0.1.0"
 
@@ -30,6 +30,7 @@ __all__ = [
     "DefinitionError",
     "Detector",
     "Detokenise",
+    "ForEach",
     "HookEvent",
     "Limit",
     "OncePer",
@@ -61,7 +62,7 @@ _MODULES = {
     "rules": ("Call", "Decision", "PastCall", "RunInfo", "rule"),
     "tools": ("Detokenise", "ToolContext", "tool"),
     "vault.detectors": ("Detector",),
-    "workflow": ("Agent", "Budget", "Parallel", "Transition", "Vaulted", "Workflow", "stage"),
+    "workflow": ("Agent", "Budget", "ForEach", "Parallel", "Transition", "Vaulted", "Workflow", "stage"),
 }
 
 if not TYPE_CHECKING:

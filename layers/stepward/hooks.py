@@ -6,7 +6,8 @@ from typing import Any
 
 from stepward.errors import DefinitionError
 
-EVENTS = ("approval_requested", "message", "paused", "ended")
+APPROVAL_EVENTS = ("approval_requested", "approval_reminder", "approval_escalated")
+EVENTS = (*APPROVAL_EVENTS, "message", "paused", "ended")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class HookEvent:
     status: str | None = None
     result: Any = None
     error: Any = None
+    #: The group that an approval has just been escalated to.
+    escalated_to: str | None = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,19 @@ THROTTLED = "Lambda.TooManyRequestsException"
 #: How many calls a rule is shown, of each tool that it `reads`.
 PAST_CALLS = 10
 QUESTION_CHARS = 4000
+#: A PDF, and an image: what Bedrock takes.
+FILE_BYTES = 4_500_000
+IMAGE_BYTES = 3_750_000
+FILES_IN_MESSAGE = 5
+FILES_IN_RUN = 20
+SIGNAL_BYTES = 32 * 1024
+#: Signals that have come, and that no stage has yet asked for.
+SIGNALS_KEPT = 20
+#: A business key.
+KEY_CHARS = 256
+#: Of a `ForEach`. Its lanes all append to one journal, so more of them would mostly wait for each other.
+ITEMS = 1000
+CONCURRENCY = 16
 #: Length of the arrays in a run's JSON.
 WINDOW = 100
 

@@ -26,6 +26,9 @@ class Decision:
     timeout: float = DAY
     editable: tuple[str, ...] = ()
     self_approval: bool = False
+    remind_after: float | None = None
+    escalate_after: float | None = None
+    escalate_to: str | None = None
 
     @classmethod
     def allow(cls) -> "Decision":
@@ -53,15 +56,34 @@ class Decision:
         timeout: float | timedelta = DAY,
         editable: Sequence[str] = (),
         self_approval: bool = False,
+        *,
+        remind_after: float | timedelta | None = None,
+        escalate_after: float | timedelta | None = None,
+        escalate_to: str | None = None,
     ) -> "Decision":
-        """Hold the call until `approvers` people, of `group` if given, approve within `timeout` (seconds)."""
-        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        """Hold the call until `approvers` people, of `group` if given, approve within `timeout` (seconds).
+
+        Hooks hear of it again at `remind_after`. From `escalate_after`, the group `escalate_to` may vote too.
+        """
+        seconds = _seconds(timeout)
         if type(approvers) is not int or approvers < 1:
             raise DefinitionError("Decision.interrupt: approvers must be a whole number, 1 or more")
         if not 0 < seconds <= MAX_WAIT:
             raise DefinitionError("Decision.interrupt: timeout must be above zero and at most 360 days")
         names = (editable,) if isinstance(editable, str) else tuple(editable)
-        return cls("interrupt", str(reason), approvers, group, seconds, names, self_approval is True)
+        remind, escalate = (None if each is None else _seconds(each) for each in (remind_after, escalate_after))
+        for name, delay in (("remind_after", remind), ("escalate_after", escalate)):
+            if delay is not None and not (type(delay) in (int, float) and 0 < delay < seconds):
+                detail = f"must be above zero, and less than the timeout of {seconds:.0f} seconds"
+                raise DefinitionError(f"Decision.interrupt: {name} {detail}")
+        if (escalate, escalate_to) != (None, None) and not (escalate and type(escalate_to) is str and escalate_to):
+            raise DefinitionError('Decision.interrupt: give escalate_after and escalate_to="group" together')
+        terms = approvers, group, seconds, names, self_approval is True
+        return cls("interrupt", str(reason), *terms, remind, escalate, escalate_to)
+
+
+def _seconds(duration: float | timedelta) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 @dataclass(frozen=True)

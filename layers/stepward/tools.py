@@ -158,7 +158,7 @@ class Tool(Generic[P, T]):
 def tool(function: Callable[P, T], /) -> Tool[P, T]: ...
 @overload
 def tool(
-    *, effect: Effect = ..., timeout: int = ..., risk: str = ..., requires_approval: bool = ...
+    *, effect: Effect = ..., timeout: int = ..., risk: str = ..., requires_approval: bool = ..., undo: str | None = ...
 ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool in `functions/tools/`. It gets its own Lambda and its own role.
@@ -168,6 +168,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         timeout: Whole seconds, 30 by default.
         risk: A label for rules to read, "low" by default.
         requires_approval: Whether a person must approve each call.
+        undo: The tool that reverses a call, for `self.undo()`. It gets the call's arguments and result by name.
 
     Example:
         @tool(effect="read", timeout=10)
@@ -200,6 +201,7 @@ TOOL_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "timeout": (lambda value: type(value) is int and 1 <= value <= MAX_TIMEOUT, f"whole seconds, 1 to {MAX_TIMEOUT}"),
     "risk": (lambda value: type(value) is str and bool(value.strip()), 'a label, such as "high"'),
     "requires_approval": (lambda value: type(value) is bool, "True or False"),
+    "undo": (lambda value: value is None or (type(value) is str and bool(value)), "a tool's name, in quotes"),
 }
 
 

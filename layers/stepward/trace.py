@@ -112,6 +112,10 @@ def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
             return "outcome_unknown", {"call_id": fact["call_id"]}, {"UnknownOutcomes": 1}
         case "approval_requested":
             return "approval_requested", {"call_id": fact["call_id"]}, {"ApprovalsRequested": 1}
+        case "approval_reminder" | "approval_escalated":
+            return fact["type"], {"call_id": fact["call_id"]}, {}
+        case "signalled":
+            return "signal", {"signal": fact["name"]}, {}
         case "vote":
             return "vote", {"call_id": fact["call_id"], "decision": fact["decision"]}, {}
         case "fault":
@@ -124,7 +128,8 @@ def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
             | "slots_set" | "branched" | "branch_ended" | "proposed" | "accepted" | "requested" | "fulfilled"
             | "message" | "heard" | "said" | "answered" | "edge_due" | "approval_expired" | "dispatched" | "voided"
             | "move_requested" | "check_began" | "checked" | "entry_failed" | "move_ended" | "checks_added"
-            | "confirmation_requested" | "released" | "reserved_again" | "key_freed"
+            | "confirmation_requested" | "released" | "reserved_again" | "key_freed" | "cancel_requested" | "item_began"
+            | "item_answered" | "undo_planned" | "undo_called"
         ):  # fmt: skip
             return None
         case _:

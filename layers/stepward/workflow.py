@@ -98,7 +98,7 @@ class _WorkOptions(StageOptions):
 
 
 class _Chainable:
-    def __rshift__(self, other: "Agent | Parallel | Chain") -> "Chain":
+    def __rshift__(self, other: "Agent | Parallel | ForEach | Chain") -> "Chain":
         if not isinstance(other, _Chainable):
             return NotImplemented
         sides: tuple[Any, ...] = (self, other)
@@ -109,7 +109,7 @@ class _Chainable:
 class Chain(_Chainable):
     """`triage >> billing`: a workflow in which each answer leads to the next stage."""
 
-    links: tuple["Agent | Parallel", ...]
+    links: tuple["Agent | Parallel | ForEach", ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +142,26 @@ class Parallel(StageOptions, _Chainable):
     save_as: str | None = None
     reduce: Callable[[list[Any]], Any] | None = None
     then: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ForEach(StageOptions, _Chainable):
+    """A stage that runs an agent on each item of a state field, given as its message. The answers join in order.
+
+    Example:
+        match_lines = ForEach(items="invoice.lines", agent=matcher, save_as="matches", then="reserve")
+    """
+
+    items: str
+    agent: Agent
+    concurrency: int = 8
+    save_as: str | None = None
+    reduce: Callable[[list[Any]], Any] | None = None
+    then: str | None = None
+
+    @property
+    def branches(self) -> Sequence[Agent]:
+        return (self.agent,)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -184,7 +204,11 @@ class CodeStage:
 
 
 class Workflow:
-    """Subclass it and declare stages. The workflow is deployed under its class name, in snake case."""
+    """Subclass it and declare stages. The workflow is deployed under its class name, in snake case.
+
+    `on_cancel = "clean_up"` names the stage that a cancelled run goes through. Any fallback that is set in that way,
+    such as `on_error`, is the default of each stage.
+    """
 
     #: Claims that must hold before the workflow compiles, such as "verify:pay -> [issue_refund]".
     proofs: ClassVar[Sequence[str]] = ()
@@ -220,13 +244,34 @@ class Workflow:
         """`await self.tools.name(**args)` passes policy, then gives frozen JSON data or raises `ToolError`."""
         return self._visit.tools
 
+    @property
+    def files(self) -> Any:
+        """The run's PDFs and images, oldest first. Each has a `name`, `media_type`, `size` and `sha256`."""
+        return vars(self).get("files", self._visit.files)
+
+    @files.setter
+    def files(self, value: Any) -> None:
+        vars(self)["files"] = value  # a workflow may have a use of its own for the name
+
     @overload
-    async def generate(self, prompt: str) -> str: ...
+    async def generate(self, prompt: str, *, files: Sequence[Any] = ()) -> str: ...
     @overload
-    async def generate(self, prompt: str, *, output: type[T]) -> T: ...
-    async def generate(self, prompt: str, *, output: Any = None) -> Any:
-        """Ask the stage's model, which sees only `prompt` and has no tools, for text or an instance of `output`."""
-        return await self._visit.generate(prompt, output)
+    async def generate(self, prompt: str, *, output: type[T], files: Sequence[Any] = ()) -> T: ...
+    async def generate(self, prompt: str, *, output: Any = None, files: Sequence[Any] = ()) -> Any:
+        """Ask the stage's model for text or an instance of `output`. It sees only `prompt` and `files`."""
+        return await self._visit.generate(prompt, output, files)
+
+    @overload
+    async def wait_for(self, name: str, *, timeout: float | timedelta | None = None) -> Any: ...
+    @overload
+    async def wait_for(self, name: str, shape: type[T], *, timeout: float | timedelta | None = None) -> T: ...
+    async def wait_for(self, name: str, shape: Any = None, *, timeout: float | timedelta | None = None) -> Any:
+        """Wait for a signal, and give its data as a `shape`. After `timeout`, or the stage's, take `on_timeout`."""
+        return await self._visit.wait_for(name, shape, timeout)
+
+    async def undo(self) -> Any:
+        """Reverse the run's effects, newest first, up to one that has no undo. Gives `.undone` and `.in_place`."""
+        return await self._visit.undo()
 
     async def ask(self, question: str, *, sensitive: bool = False) -> str:
         """Wait for the user's reply. A sensitive reply is stored, and returned, as one vault token."""

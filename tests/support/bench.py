@@ -178,7 +178,7 @@ class BenchRun:
         ).settle()
 
     def cancel(self):
-        return self.write(lambda step: operators.cancel(step.draft, "")).settle()
+        return self.write(lambda step: operators.cancel(step, "")).settle()
 
     def resume(self, *acknowledge, migrate=False):
         require_settled(self.run, ended=False)

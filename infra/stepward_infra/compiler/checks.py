@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, Edge
+from stepward.definition.graph import HANDOFF_PREFIX, MAX_DIGRESSION_DEPTH, ON_CANCEL, Edge
 from stepward.values.hints import closest, suggest
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.problems import Code, Place, Problem
@@ -28,6 +28,7 @@ def check_graph(definition: Definition, tools: Collection[str] | None) -> list[P
         checks.unlisted_tools,
         checks.branch_effects,
         checks.node_effects,
+        checks.unlisted_undos,
         checks.digressions,
         checks.unreachable_stages,
         checks.dead_ends,
@@ -131,6 +132,20 @@ class _Checks:
                 message = f"the `in_hook` of node {name!r} calls {tool!r}, and the model there could repeat it"
                 yield Problem(Code.EFFECT_IN_CHECK, *place, message, "give the hook a node of its own")
 
+    def unlisted_undos(self) -> Iterator[Problem]:
+        sources: dict[str, list[str]] = {}
+        for name, edge in self.edges:
+            sources.setdefault(edge.target, []).append(name)
+            if edge.kind == "digress" and edge.target in self.graph.by_name:  # which comes back
+                sources.setdefault(name, []).append(edge.target)
+        for name, place in self.sites.undos.items():
+            earlier = reachable([name], lambda each: sources.get(each, ()))
+            for tool in dict.fromkeys(tool for each in earlier for tool in self.graph.by_name[each].tools):
+                undo, listed = self.graph.undo_of(tool), self.graph.by_name[name].tools
+                if undo and undo not in listed and undo in (self.tools or ()):
+                    message = f"stage {name!r} may have to undo {tool!r}, but does not list {undo!r}"
+                    yield Problem(Code.UNLISTED_TOOL, *place, message, f"add {undo!r} to the stage's `tools`")
+
     def digressions(self) -> Iterator[Problem]:
         """With no ordinary way out of a digression, a pop can only return to where the run has already been."""
         children = {self.target(edge) for _, edge in self.edges if edge.kind == "digress"}
@@ -149,7 +164,8 @@ class _Checks:
                 message = f"the initial stage {stage.name!r} would pop with nowhere to return to"
                 yield Problem(Code.BAD_DIGRESSION, *self.at(stage.name), message, "only a digression can pop")
             if stage.name in children and (stage.chat or stage.branches):
-                kind, fix = "chat" if stage.chat else "Parallel", "use a @stage, or an Agent that answers once"
+                kind = "chat" if stage.chat else "ForEach" if stage.items else "Parallel"
+                fix = "use a @stage, or an Agent that answers once"
                 message = f"stage {stage.name!r} is a digression, so it cannot be a {kind}"
                 yield Problem(Code.BAD_DIGRESSION, *self.at(stage.name), message, fix)
 
@@ -183,7 +199,7 @@ class _Checks:
         """A digression comes back, so it is no way to an ending for the stage that it left."""
         sources: dict[str | None, list[str]] = {}
         for name, edge in self.edges:
-            if edge.kind != "digress":
+            if edge.kind not in ("digress", ON_CANCEL):
                 sources.setdefault(self.target(edge), []).append(name)
         last = [stage.name for stage in self.graph.stages if stage.endings or stage.name in self.sites.unread]
         ends = set(reachable([*last, *sources.get(None, ())], lambda name: sources.get(name, ())))

@@ -19,6 +19,8 @@ class Sites:
     calls: dict[tuple[str, str], Place] = field(default_factory=dict)
     #: Each tool that a runbook's node calls during a move.
     checks: dict[tuple[str, str], Place] = field(default_factory=dict)
+    #: Each stage's call of `self.undo`.
+    undos: dict[str, Place] = field(default_factory=dict)
     claims: dict[Proof, Place] = field(default_factory=dict)
     #: Stages that have exits which could not be read, and have been reported.
     unread: set[str] = field(default_factory=set)

@@ -1,14 +1,16 @@
 """Imports a project whose graphs are already checked, for what only its objects can tell: schemas, text and models."""
 
 import ast
+import builtins
 import inspect
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -44,6 +46,7 @@ from stepward_infra.compiler.python.crosscheck import compare, differs, unread_d
 from stepward_infra.compiler.python.definitions import PythonDefinition
 from stepward_infra.compiler.python.expressions import Evaluator
 from stepward_infra.compiler.python.values import External, Unknown, is_definition
+from stepward_infra.compiler.undos import unfilled
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,9 @@ class _Importer:
                 if isinstance(tool, Tool) and tool.info.name not in self.project.tools:
                     what = f"there is a tool {tool.info.name!r} with no `@tool` and `def` in functions/tools/"
                     self.problems.append(differs((file.file, 0), what))
+        for source in self.project.tools.values():
+            place = self.shown(source.path), source.line
+            self.problems += [Problem(Code.BAD_UNDO, *place, *fault) for fault in unfilled(source.info, described)]
         return described
 
     def models(self) -> dict[str, object]:
@@ -260,10 +266,29 @@ class _Importer:
                     manifest.outputs[key] = self.described(at("output"), schemas.describe_type, agent.output)
                 if not is_class:
                     detectors.append((at("detectors"), agent.detectors))
+        self._describe_signals(manifest, definition)
         for place, chosen in detectors:
             manifest.detectors.extend(
                 each for each in self.described(place, to_specs, chosen) if each not in manifest.detectors
             )
+
+    def _describe_signals(self, manifest: Manifest, definition: PythonDefinition) -> None:
+        shapes: dict[str, Any] = {}
+        for wait in (wait for body in definition.bodies.values() for wait in body.waits):
+            names = SimpleNamespace(**vars(builtins) | vars(self.load(wait.module) or object))
+            try:
+                shape = attrgetter(wait.shape)(names) if wait.shape else None
+            except AttributeError:
+                shape = ...
+            spec = self.described(wait.place, schemas.describe_type, shape) if shape not in (None, ...) else None
+            if shape is ... or (spec and spec["schema"].get("type") != "object"):
+                message = f"{wait.shape} is not a type of JSON object, which is what signal {wait.name!r} brings"
+                self.problems.append(Problem(Code.BAD_SIGNAL, *wait.place, message, "use a pydantic model"))
+            elif shapes.setdefault(wait.name, shape) != shape:
+                message = f"signal {wait.name!r} is waited for with two types"
+                self.problems.append(Problem(Code.BAD_SIGNAL, *wait.place, message, "use one, or give each a name"))
+            elif spec:
+                manifest.signals[wait.name] = spec
 
     def _expect_model(self, place: Place, option: str, value: Any) -> None:
         if not (isinstance(value, type) and issubclass(value, BaseModel)):

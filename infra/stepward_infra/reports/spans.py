@@ -95,7 +95,8 @@ class _Builder:
                 | "slots_set" | "branched" | "branch_ended" | "proposed" | "accepted" | "requested" | "fulfilled"
                 | "message" | "heard" | "said" | "answered" | "edge_due" | "voided" | "move_requested" | "check_began"
                 | "checked" | "entry_failed" | "move_ended" | "checks_added" | "released" | "reserved_again"
-                | "key_freed"
+                | "key_freed" | "cancel_requested" | "item_began" | "item_answered" | "signalled" | "undo_planned"
+                | "undo_called" | "approval_reminder" | "approval_escalated"
             ):  # fmt: skip
                 pass
             case _:

@@ -30,12 +30,15 @@ FALLBACKS: dict[str, Literal["failed", "rejected"]] = {
 #: The fallbacks that an agent may hand back to its model with "continue".
 CONTINUABLE = ("on_policy_rejected", "on_approval_denied", "on_violation")
 
+#: The edge that a cancellation takes. A workflow's `on_cancel` puts it on each stage outside the clean-up.
+ON_CANCEL = "on_cancel"
+
 Effect = Literal["read", "idempotent", "once"]
 
 
 @dataclass(frozen=True, order=True)
 class Edge:
-    """A way out of a stage. `kind` is "to" (the only kind that passes a gate), "handoff", "digress" or a fallback."""
+    """A way out of a stage. `kind` is "to" (the only kind that passes a gate), "handoff", "digress" or "on_..."."""
 
     kind: str
     target: str
@@ -70,6 +73,8 @@ class ToolInfo:
     timeout: int = 30
     risk: str = "low"
     requires_approval: bool = False
+    #: The tool that reverses it.
+    undo: str | None = None
 
     @property
     def is_guarded(self) -> bool:
@@ -112,6 +117,12 @@ class Stage:
     allow_slot_overrides: bool = False
     branches: tuple["Stage", ...] = ()
     has_reducer: bool = False
+    #: The state field whose items its one branch works through, in so many lanes.
+    items: str | None = None
+    concurrency: int | None = None
+    #: What its body waits for, and whether it calls `self.undo`.
+    signals: tuple[str, ...] = ()
+    undoes: bool = False
     node: Node | None = None
 
     def targets(self, kind: str) -> list[str]:
@@ -163,10 +174,13 @@ class Graph:
 
     def stage(self, name: str, branch: str = "") -> Stage:
         stage = self.by_name[name]
-        return next(each for each in stage.branches if each.name == branch) if branch else stage
+        return next(each for each in stage.branches if each.name == branch_of(branch)) if branch else stage
 
     def tool(self, name: str) -> ToolInfo:
         return next(tool for tool in self.tools if tool.name == name)
+
+    def undo_of(self, name: str) -> str | None:
+        return next((tool.undo for tool in self.tools if tool.name == name), None)
 
     def settles_in_code(self, stage: Stage) -> bool:
         """Whether reducing or saving the stage's answer takes the author's code."""
@@ -195,6 +209,11 @@ class Graph:
             tools=tuple(ToolInfo(**tool) for tool in data.get("tools", ())),
             has_state=data.get("has_state", False),
         )
+
+
+def branch_of(lane: str) -> str:
+    """Where several lanes run one branch, each is called "branch#n"."""
+    return lane.partition("#")[0]
 
 
 def _to_json(value: Any) -> Any:

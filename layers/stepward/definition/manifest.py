@@ -42,10 +42,13 @@ class Manifest:
     outputs: dict[str, OutputSpec] = field(default_factory=dict)
     #: The personal-data detectors, as `stepward.vault.detectors.to_specs` writes them.
     detectors: list[Any] = field(default_factory=list)
+    #: For each signal that is waited for with a type.
+    signals: dict[str, OutputSpec] = field(default_factory=dict)
 
     @cached_property
     def text(self) -> str:
-        data = {each.name: getattr(self, each.name) for each in fields(self)}
+        data = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "signals"}
+        data |= {"signals": self.signals} if self.signals else {}  # the first release refuses a field that it lacks
         return json.dumps({"v": FORMAT, **data, "graph": self.graph.to_json()}, separators=(",", ":"))
 
     @cached_property

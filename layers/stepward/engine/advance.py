@@ -6,7 +6,7 @@ error and a resumed execution all take the same path, and one that comes for no 
 
 from stepward import limits
 from stepward.definition.graph import Edge
-from stepward.engine import approvals, confirmations, dispatch, patience, proposals, replies
+from stepward.engine import approvals, cancelling, confirmations, dispatch, patience, proposals, replies, signals, undo
 from stepward.engine.dispatch import OPERATOR_TIMEOUT, Outcomes
 from stepward.engine.gates import failed_guard, unpassed
 from stepward.engine.judge import Judge
@@ -17,7 +17,7 @@ from stepward.journal.proposals import Ask, Sleep
 
 # History events: a Lambda Task is 5, a callback or a child's Task 6, a Choice 2, and each item of a Map 11.
 _EVENTS = {"model": 5, "stage": 5, "wait": 6, "tool": 10, "tools": 9, "branches": 4}
-_ANNOUNCED = {"approval_requested", "said", "answered", "ended"}
+_ANNOUNCED = {"approval_requested", "approval_reminder", "approval_escalated", "said", "answered", "ended"}
 
 
 def begin(step: Step, versions: dict[str, str], resuming: bool) -> None:
@@ -35,6 +35,7 @@ def begin(step: Step, versions: dict[str, str], resuming: bool) -> None:
             "versions": versions,
             "keep": step.longest_window,
             "stage": stage,
+            "takes_files": True,
         }
     )
     return _record(step, "at:" + "/".join([*(frame["stage"] for frame in run.stack), stage]))
@@ -42,8 +43,10 @@ def begin(step: Step, versions: dict[str, str], resuming: bool) -> None:
 
 def decide(step: Step, judge: Judge, outcomes: Outcomes, error: str = "") -> None:
     """`error` is the name of what a Model or Code Task last failed with, once its retries were spent."""
+    cancelling.take_up(step)
     if step.run.closing:
-        return _record(step, "stop" if step.branch else close(step, outcomes) or step.wait("claim", step.now + 2))
+        ending = "stop" if step.branch else close(step, outcomes) or cancelling.clean_up(step)
+        return _record(step, ending or step.wait("claim", step.now + 2))
     if step.lane.outcome:  # a branch that finished before the run was resumed
         return _record(step, "joined")
     dispatch.take_in(step, outcomes)
@@ -90,7 +93,7 @@ def _operators(step: Step) -> Route | None:
         message = "the execution neared the Step Functions history limit: resume the run"
         return step.end("failed", "history_limit", message)
     at_breakpoint = not lane.entered and not lane.past_breakpoint and lane.stage in run.breakpoints
-    if at_breakpoint or (run.paused_by and not lane.waits_for("approval", "reply")):
+    if at_breakpoint or (run.paused_by and not lane.waits_for("approval", "reply", "signal")):
         reason: Pause = "breakpoint" if at_breakpoint else "request"
         until = step.deadline(reason, OPERATOR_TIMEOUT)
         return step.wait(reason, until) if step.now < until else step.end("failed", "timeout", "nobody resumed the run")
@@ -111,14 +114,18 @@ def _work(step: Step, judge: Judge) -> Route | None:
         if proposal["kind"] == "response":
             return replies.judge_reply(step, judge, proposal)
         return proposals.accept(step, proposal)
-    if lane.calls:
+    if lane.calls_in("proposed", "allowed"):
         return _batch(step, judge)
+    if lane.awaits("undo"):
+        return undo.advance(step, judge.policy.history)
     if due := lane.then:
         if "target" in due:
             return step.move(Edge(due["edge"], due["target"]))
         return step.fall_back(due["edge"], due["message"])
     if (request := lane.pending) and (request["kind"] == "ask" or request["kind"] == "sleep"):
         return _await(step, request)
+    if request and request["kind"] == "signal":
+        return signals.receive(step, request)
     if spent := exhausted(step):
         return step.fall_back(*spent)
     return worker_for(step) or step.end("failed", "error", f"stage {lane.key!r} has nothing to do")

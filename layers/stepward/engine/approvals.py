@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stepward.engine import reminders
 from stepward.engine.step import Route, Step
 from stepward.errors import BadInput, Conflict, Forbidden
 from stepward.formats import Json
-from stepward.journal.calls import Approval, Ballot, Subject, Terms, approval_is
+from stepward.journal.calls import Approval, Ballot, Need, Subject, Terms, approval_is, escalated_to, may_meet
 from stepward.journal.facts import Voted
 from stepward.journal.state import Lane, Run
 from stepward.rules import Decision
@@ -55,8 +56,9 @@ def request(
     if is_covered(subject, digest, interrupts):
         return
     terms = [_terms(decision) for decision in interrupts]
-    terms += [earlier for earlier in (subject.get("approval"), subject.get("before_edit")) if earlier]
-    needs = {(need["approvers"], need["group"]): need for each in terms for need in each["needs"]}
+    earlier = [each for each in (subject.get("approval"), subject.get("before_edit")) if each]
+    terms += earlier
+    needs = {frozenset(need.items()): need for each in terms for need in each["needs"]}
     timeout = min(each["timeout"] for each in terms)
     approval = Approval(
         approval_id=f"{step.run.run_id}-{step.draft.seq}-{subject['n']}",
@@ -70,6 +72,10 @@ def request(
         votes=[],
         reads_state=reads_state,
     )
+    if waits := [each["remind_after"] for each in terms if "remind_after" in each]:
+        approval["remind_after"] = min(waits)
+    if escalated := [need for each in earlier[:1] for need in each.get("escalated", ())]:
+        approval["escalated"] = escalated
     if "editor" in subject and _editor_counts(step.run, subject, approval, breaches):
         approval["votes"] = [subject["editor"]]
     call_id, name, args = subject["id"], subject["name"], subject["validated"]
@@ -100,25 +106,30 @@ def _reasons(terms: Terms) -> list[str]:
 
 
 def _terms(decision: Decision) -> Terms:
-    return {
-        "needs": [{"approvers": decision.approvers, "group": decision.group}],
+    need = Need(approvers=decision.approvers, group=decision.group)
+    if decision.escalate_to and decision.escalate_after:
+        need.update({"escalate_after": decision.escalate_after, "escalate_to": decision.escalate_to})
+    terms: Terms = {
+        "needs": [need],
         "reason": decision.reason,
         "editable": list(decision.editable),
         "self_approval": decision.self_approval,
         "timeout": decision.timeout,
     }
+    return {**terms, "remind_after": decision.remind_after} if decision.remind_after else terms
 
 
 def wait_or_expire(step: Step, subject: Subject) -> Route | None:
     approval = subject["approval"]
     if step.now < approval["until"]:
-        return step.wait("approval", approval["until"])
+        return step.wait("approval", min(approval["until"], reminders.next_due(step)))
     step.add({"type": "approval_expired", "call_id": subject["id"], "approval_id": approval["approval_id"]})
     return None
 
 
 def await_votes(step: Step) -> Route | None:
     """Hold a judged batch until its approvals are decided, then answer the calls that were denied."""
+    reminders.send_due(step)
     if waiting := step.lane.open_approvals():
         first = min(waiting, key=lambda call: call["approval"]["until"])
         return wait_or_expire(step, first) or step.fall_back("on_timeout", f"the approval of {first['name']} expired")
@@ -166,8 +177,8 @@ def vote(step: Step, ballot: Vote, *, self_approval: bool) -> Voted | None:
         raise Forbidden(
             "self_approval", "whoever started, forked, edited or moved a run has no vote on it: ask another approver"
         )
-    groups = {need["group"] for need in approval["needs"]}
-    if None not in groups and groups.isdisjoint(ballot.groups):
+    if not any(may_meet(approval, need, ballot.groups) for need in approval["needs"]):
+        groups = {*(need["group"] for need in approval["needs"]), *escalated_to(approval)}
         raise Forbidden("not_in_group", f"this approval is for members of {', '.join(sorted(map(str, groups)))}")
     args = edited_arguments(step, subject, ballot.args)
     if ballot.decision == "approve" and args is None and any(each["by"] == ballot.by for each in approval["votes"]):

@@ -46,7 +46,7 @@ def _finished(step: Step, call: Call, outcome: Finished) -> None:
     if outcome.get("unstored"):
         fact["unstored"] = True
     if (effect := step.graph.tool(call["name"]).effect) != "read":
-        fact.update({"effect": effect, "amounts": call["amounts"]})
+        step.mark_effect(call, fact, effect)
     return step.add(fact)
 
 

@@ -101,7 +101,11 @@ def _of_request(step: Step, proposal: Requesting) -> Iterator[str]:
     match request["kind"]:
         case "calls":
             yield from _of_calls(request.get("calls", []), range(1, limits.CALLS_IN_BATCH + 1))
-        case "generate":
+        case "generate" if all(each in step.run.files for each in request.get("files", ())):
+            pass
+        case "signal" if request["name"] in step.stage.signals and request.get("seconds", 0) <= MAX_WAIT:
+            pass
+        case "undo" if step.stage.undoes:
             pass
         case "ask" if "question" in request and not request.keys() & {"idle", "value"}:
             pass

@@ -60,6 +60,10 @@ class Kind:
         """The stage has its answer."""
         return step.go_on(value)
 
+    def branch_answered(self, step: "Step", value: Any) -> "Route | None":
+        """One of its branches has an answer. `step` is on that branch's lane."""
+        raise NotImplementedError
+
     # In the model Lambda
 
     def instructions(self, step: "Step") -> str:

@@ -6,8 +6,9 @@ race, the second is judged against what the first did.
 
 from collections.abc import Sequence
 
-from stepward.definition.graph import Graph
-from stepward.engine import repeats
+from stepward import limits
+from stepward.definition.graph import ON_CANCEL, Graph
+from stepward.engine import cancelling, repeats
 from stepward.engine.gates import failed_guard, require_gates_ahead
 from stepward.engine.step import Step
 from stepward.errors import BadInput, Conflict
@@ -34,15 +35,29 @@ def require_at(run: Run, stage: str | None) -> None:
         raise Conflict("moved_on", f"the run is at {run.main.stage!r}, not at {stage[:80]!r}")
 
 
-def require_reply_due(draft: Draft) -> bool:
-    """Refuse a message that nothing waits for. Returns whether it is a secret."""
+def require_reply_due(draft: Draft, answering: int | None = None) -> bool:
+    """Refuse a message that nothing waits for. `answering` is the last record that its sender saw.
+
+    Returns whether it is a secret.
+    """
     run = draft.run
     wait, request = run.main.wait, run.main.pending
     if run.paused_for != "reply" or not wait:
         raise Conflict("not_waiting_for_reply", f"{run.standing}, and takes a message only when paused for reply")
     if draft.now >= wait["until"]:
         raise Conflict("expired", "the time to reply has run out")
+    if answering is not None and not run.asked_at <= answering <= run.seq:
+        raise Conflict("question_changed", f"the open question is that of record {run.asked_at}: read the run again")
     return bool(request and request.get("sensitive"))
+
+
+def require_room_for(run: Run, files: int) -> None:
+    if files and run.versions and not run.takes_files:
+        raise Conflict("files_unread", "this run began on Lambdas that cannot read files: start another, or migrate it")
+    if files and run.open_confirmation():
+        raise Conflict("files_unread", "the run waits for a yes or a no, which cannot carry files")
+    if len(run.files) + files > limits.FILES_IN_RUN:
+        raise BadInput("too_many_files", f"files: a run takes {limits.FILES_IN_RUN}, and this has {len(run.files)}")
 
 
 def require_finished(run: Run, call_id: str) -> None:
@@ -51,11 +66,12 @@ def require_finished(run: Run, call_id: str) -> None:
         raise Conflict("call_in_flight", f"{detail}: wait for its result, or resolve it")
 
 
-def cancel(draft: Draft, reason: str) -> None:
-    if not (draft.run.closing and draft.run.closing["status"] == "cancelled"):
-        require_open(draft.run)
-        message = reason or "the run was cancelled"
-        draft.add({"type": "closing", "status": "cancelled", "code": "cancelled", "message": message})
+def cancel(step: Step, reason: str) -> None:
+    run = step.run
+    is_under_way = (run.closing and run.closing["status"] == "cancelled") or (run.cancelling and not run.ending)
+    if not is_under_way:
+        require_open(run)
+        cancelling.request(step, reason or "the run was cancelled")
 
 
 def set_breakpoints(draft: Draft, graph: Graph, stages: list[str]) -> None:
@@ -97,9 +113,9 @@ def goto(draft: Draft, graph: Graph, target: str, by: str, history: Sequence[Fac
     require_gates_ahead(graph, run, target)
     if run.paused_for in (None, "outcome_unknown") or run.branches:
         raise Conflict(
-            "not_paused", f"{run.standing}; goto needs it paused, outside a Parallel, with nothing unresolved"
+            "not_paused", f"{run.standing}; goto needs it paused, outside any branch, with nothing unresolved"
         )
-    edges = [edge for edge in graph.stage(run.main.stage).edges if edge.kind != "digress"]
+    edges = [edge for edge in graph.stage(run.main.stage).edges if edge.kind not in ("digress", ON_CANCEL)]
     edge = max((edge for edge in edges if edge.target == target), key=lambda edge: edge.kind == "to", default=None)
     if edge is None:
         exits = ", ".join(dict.fromkeys(edge.target for edge in edges)) or "nowhere"

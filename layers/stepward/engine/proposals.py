@@ -76,6 +76,5 @@ def settle(step: Step, value: Any) -> Route | None:
 
 def _finish(step: Step, value: Any) -> Route | None:
     if step.branch:
-        step.add({"type": "branch_ended", "outcome": {"value": value}})
-        return "joined"
+        return step.on("").kind.branch_answered(step, value)
     return step.pop() if step.run.stack else step.kind.answered(step, value)

@@ -49,10 +49,16 @@ def by_stages_ahead(history: Iterable[Fact], graph: Graph, stage: str) -> Effect
 
 def acknowledge(draft: Draft, at_risk: Effects, named: Sequence[str], history: Iterable[Fact]) -> None:
     """Refuse unless the operator has named every call at risk, and record that they did."""
-    if unnamed := [f"{fact['name']} ({call_id})" for call_id, fact in at_risk.items() if call_id not in named]:
+    if unnamed := [_described(fact) for call_id, fact in at_risk.items() if call_id not in named]:
         detail = f"going on from here could repeat {', '.join(unnamed)}: name each call in `acknowledge` to accept that"
         raise Conflict("effect_would_repeat", detail)
     known = effects(history)
     for call_id, effect in at_risk.items():
         fact = Acknowledged(type="acknowledged", call_id=call_id, name=effect["name"], amounts=effect["amounts"])
+        fact.update({name: effect[name] for name in ("undo", "undoes") if name in effect})  # type: ignore[typeddict-item]
         draft.add({**fact, "amounts": {}, "counted": True} if call_id in known else fact)
+
+
+def _described(effect: Acknowledged | ToolResult) -> str:
+    undid = f", which undid {effect['undoes']}" if "undoes" in effect else ""
+    return f"{effect['name']} ({effect['call_id']}{undid})"

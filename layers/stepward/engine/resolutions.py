@@ -15,10 +15,11 @@ def resolve(step: Step, call_id: str, happened: bool, data: Any, by: str, seal: 
     lane, call = _find(step.run, call_id)
     if not happened:
         data = {"error": "an operator found that this did not happen", **({"data": data} if data else {})}
-    elif data is not None and _is_read_by_code(lane, call):
+    elif data is not None and (_is_read_by_code(lane, call) or step.graph.undo_of(call["name"])):
         data = _as_returned(step, call["name"], data)
     fact = result_of(call, "ok" if happened else "error", seal(data))
-    fact.update({"effect": "once", "amounts": call["amounts"], "resolved": True})
+    step.mark_effect(call, fact, "once")
+    fact["resolved"] = True
     if happened and data is not None:
         fact["by"] = by
     if call["phase"] == "done":
@@ -51,7 +52,8 @@ def _require_correctable(run: Run, lane: Lane, call: Call) -> None:
     if call in lane.calls or not lane.resolved or lane.resolved["round"] is None:
         return
     later = lane.rounds[lane.resolved["round"] + 1 :]
-    if lane.batch_had_effect or lane.calls_in("unknown") or any(map(had_effect, later)):
+    has_undone = lane.undoing and lane.undoing["undone"]
+    if lane.batch_had_effect or has_undone or lane.calls_in("unknown") or any(map(had_effect, later)):
         detail = f"a later call with effects rests on what {call['name']} was said to have returned"
         raise Conflict("acted_on", f"{detail}, so that cannot be corrected: fork the run from an earlier record")
 

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from stepward.definition.graph import FALLBACKS, MAX_DIGRESSION_DEPTH, Edge, Graph, Stage
+from stepward.definition.graph import FALLBACKS, MAX_DIGRESSION_DEPTH, ON_CANCEL, Edge, Effect, Graph, Stage
 from stepward.definition.manifest import Manifest
 from stepward.engine.kind import Kind
 from stepward.journal.calls import Call, ProposedCall, Status
 from stepward.journal.facts import Ending, Fact, Moved, RunError, ToolResult, WaitReason
 from stepward.journal.fold import Draft
+from stepward.journal.memory import Undoing
 from stepward.journal.state import Lane, Run, Spent
 
 #: What the state machine's Choice matches. A function that returns one has decided, and the step is over.
 Route = str
+#: How many calls a message lists.
+_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,12 @@ class Step:
             fact["handoff"] = True
         self.add(fact)
 
+    def mark_effect(self, call: Call, fact: ToolResult, effect: Effect) -> None:
+        """Mark the result of a call that is no read. Its undo is recorded, so that no later deploy can lose it."""
+        fact.update({"effect": effect, "amounts": call["amounts"]})
+        if undo := self.graph.undo_of(call["name"]):
+            fact["undo"] = undo
+
     def deny_the_rest(self, reason: str) -> None:
         """Give each call that will not run its result, so that no later model request lacks one."""
         for call in self.lane.calls_in("proposed", "allowed"):
@@ -108,6 +117,8 @@ class Step:
     def move(self, edge: Edge, reason: str | None = None, *, goto: bool = False) -> Route:
         if edge not in self.stage.edges:
             return self.end("failed", "undeclared_transition", f"{self.lane.stage!r} has no edge to {edge.target!r}")
+        if self.run.cancelling and edge.kind != "digress" and self.graph.stage(edge.target).edge(ON_CANCEL):
+            return self.end("cancelled")  # its clean-up leads back to the work
         if edge.kind == "digress" and len(self.run.stack) >= MAX_DIGRESSION_DEPTH:
             message = f"digressions nest {MAX_DIGRESSION_DEPTH} deep at most, and {edge.target!r} would be one more"
             return self.fall_back("on_error", message, code="digression_overflow")
@@ -136,6 +147,8 @@ class Step:
         if self.branch:
             self.add({"type": "branch_ended", "outcome": {"fallback": kind, "message": message}})
             return "stop"
+        if undoing := self.lane.undoing:  # an edge would hide what is left to do
+            return self.end("failed", "undo_failed", f"{message}; {_still_in_place(undoing)}")
         if edge := self.stage.edge(kind):
             return self.move(edge, message)
         return self.end(FALLBACKS[kind], code or kind.removeprefix("on_"), message)
@@ -143,6 +156,8 @@ class Step:
     def end(self, status: Ending, code: str = "", message: str = "", result: Any = None) -> Route:
         if self.branch:
             return self.fall_back("on_error", message)
+        if self.run.cancelling and (status != "failed" or code == "failed"):  # unless the clean-up itself broke down
+            status, code, message, result = "cancelled", "cancelled", self.run.cancelling["message"], None
         if status != "failed":  # a failed run keeps its batch, to be judged again if it is resumed
             self.deny_the_rest(message or f"the run was {status}")
         error = RunError(code=code, message=message) if code else None
@@ -152,4 +167,11 @@ class Step:
 
 def result_of(call: Call, status: Status, data: Any) -> ToolResult:
     call_id, n, name, args = call["id"], call["n"], call["name"], call.get("validated", call["args"])
-    return ToolResult(type="tool_result", call_id=call_id, n=n, name=name, args=args, status=status, data=data)
+    fact = ToolResult(type="tool_result", call_id=call_id, n=n, name=name, args=args, status=status, data=data)
+    return {**fact, "undoes": call["undoes"]} if "undoes" in call else fact
+
+
+def _still_in_place(undoing: Undoing) -> str:
+    calls = [f"{each['name']} ({each['call_id']})" for each in (*undoing["left"], *undoing["in_place"])]
+    more = f" and {len(calls) - _NAMED} more" if len(calls) > _NAMED else ""
+    return f"still in place: {', '.join(calls[:_NAMED])}{more}"

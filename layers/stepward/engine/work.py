@@ -40,15 +40,15 @@ def may_propose(step: Step, worker: Worker) -> bool:
 
 def fail(draft: Draft, code: str, message: str) -> None:
     """Have the run fail as soon as no tool is running, unless it is ending already."""
-    if not (draft.run.ending or draft.run.closing):
+    if not (draft.run.ending or draft.run.closing) or draft.run.closes_to_clean_up:
         draft.add({"type": "closing", "status": "failed", "code": code, "message": message})
 
 
 def close(step: Step, outcomes: Outcomes) -> Route | None:
-    """End a run that is closing, unless a claimed call may still be running."""
+    """End a run that is closing, unless a claimed call may still be running, or policy has a clean-up to go to."""
     run = step.run
     for branch in list(run.lanes):
         take_in(step.on(branch), outcomes)
-    if not run.closing or any(lane.calls_in("dispatched") for lane in run.lanes.values()):
+    if not run.closing or run.closes_to_clean_up or run.has_calls_in_flight:
         return None
     return step.on("").end(run.closing["status"], run.closing["code"], run.closing["message"])

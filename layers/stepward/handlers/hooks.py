@@ -7,7 +7,7 @@ from stepward.definition.graph import DAY
 from stepward.errors import StepInterrupted
 from stepward.formats import Json, dumps
 from stepward.handlers.base import Handler, declared, entry_point
-from stepward.hooks import Hook, HookEvent
+from stepward.hooks import APPROVAL_EVENTS, Hook, HookEvent
 from stepward.journal.calls import Approval
 from stepward.journal.state import PAUSES, Run
 from stepward.storage.archive import archive
@@ -19,13 +19,15 @@ from stepward.tools import awaited
 from stepward.values.frozen import freeze
 from stepward.views.run import approval_view
 
+_SUBJECTS = dict(zip(APPROVAL_EVENTS, ("Approval needed", "Approval still needed", "Approval escalated"), strict=True))
+
 
 class HooksHandler(Handler):
     def __init__(self, aws: Aws, extra: Sequence[Hook] = ()) -> None:
         super().__init__(aws)
         self._hooks = [*extra, *declared("functions.hooks", Hook)]
         if aws.settings.topic_arn:
-            self._hooks.append(Hook(self._publish, ("approval_requested",)))
+            self._hooks.append(Hook(self._publish, APPROVAL_EVENTS))
         self._index, self._journal, self._lists = Index(aws), Journal(aws), Lists(aws)
 
     def handle(self, event: Json) -> None:
@@ -45,12 +47,18 @@ class HooksHandler(Handler):
 
     def _announced(self, run: Run, record: ledger.Record) -> Iterator[Json]:
         still_open = {call["approval"]["approval_id"]: call for _, call in run.open_approvals()}
-        for fact in ledger.facts_of(record):
+        facts = ledger.facts_of(record)
+        was_paused = any(fact["type"] in ("approval_reminder", "approval_escalated") for fact in facts)
+        for fact in facts:
             if fact["type"] == "approval_requested" and (call := still_open.get(fact["approval"]["approval_id"])):
                 yield {"name": "approval_requested", "call": call}
+            elif fact["type"] == "approval_reminder" and (call := still_open.get(fact["approval_id"])):
+                yield {"name": "approval_reminder", "call": call}
+            elif fact["type"] == "approval_escalated" and (call := still_open.get(fact["approval_id"])):
+                yield {"name": "approval_escalated", "call": call, "escalated_to": fact["need"]["escalate_to"]}
             elif fact["type"] == "said" or fact["type"] == "answered":
                 yield {"name": "message", "message": fact["text"]}
-            elif fact["type"] == "waiting" and fact["reason"] in PAUSES:
+            elif fact["type"] == "waiting" and fact["reason"] in PAUSES and not was_paused:
                 yield {"name": "paused", "paused_for": fact["reason"]}
             elif fact["type"] == "ended":
                 yield {
@@ -90,13 +98,15 @@ class HooksHandler(Handler):
 
     def _callback_url(self, run: Run, approval: Approval) -> str | None:
         """Whoever holds a link decides, so there is none where it matters who does."""
-        if not self.aws.settings.callbacks or approval["needs"] != [{"approvers": 1, "group": None}]:
+        needs = {(need["approvers"], need["group"]) for need in approval["needs"]}
+        if not self.aws.settings.callbacks or needs != {(1, None)}:
             return None
         return f"{self.aws.settings.api_url.rstrip('/')}/callbacks/{self._index.new_callback(run.run_id, approval)}"
 
     def _publish(self, event: HookEvent) -> None:
         message = {"run_id": event.run_id, "approval": event.approval, "callback_url": event.callback_url}
-        subject = f"Approval needed: {event.approval.name}"
+        message |= {"event": event.name} | ({"escalated_to": event.escalated_to} if event.escalated_to else {})
+        subject = f"{_SUBJECTS[event.name]}: {event.approval.name}"
         self.aws.client("sns").publish(TopicArn=self.aws.settings.topic_arn, Subject=subject, Message=dumps(message))
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from stepward import trace
+from stepward.definition.graph import branch_of
 from stepward.engine import advance
 from stepward.engine.judge import Judge
 from stepward.engine.step import Place, Step
@@ -40,7 +41,9 @@ class PolicyHandler(Handler):
     def handle(self, event: Json) -> Any:
         if event["op"] == "validate":
             return self._validate(event)
-        cursor: Cursor = event["cursor"] | {"branch": event.get("branch", "")}
+        cursor: Cursor = event["cursor"]
+        if branch_of(cursor.setdefault("branch", "")) != event.get("branch", ""):  # the machine's literal decides
+            cursor["branch"] = event.get("branch", "")
         cursor = routing.in_child(cursor, event.get("lasts"), self.aws.now())
         if event["op"] == "crashed":
             self._runs.abandon(cursor["run_id"], cursor["epoch"], "error", routing.crash_message(cursor), "policy")

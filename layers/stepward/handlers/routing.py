@@ -90,6 +90,8 @@ def _along(run: Run, lane: Lane, route: Routed, now: float) -> Cursor:
         found["notify"] = {"seq": lane.step}
     if "until" in route:
         found["timeout"] = max(1, math.ceil(route["until"] - now))
+    if route["route"] == "branches" and lane.items:
+        found["lanes"] = [{**found, "branch": each.branch} for each in run.branches]
     if "calls" in route:
         found["calls"] = [{"tool": tool, "run_id": run.run_id, "call_id": call_id} for tool, call_id in route["calls"]]
     return found

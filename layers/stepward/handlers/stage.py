@@ -12,6 +12,7 @@ from stepward.formats import Json
 from stepward.handlers.base import Handler, entry_point
 from stepward.journal.facts import Fault, Proposed, WorkerFact
 from stepward.journal.proposals import CodeProposal, FallingBack, Progress, Settled
+from stepward.shapes import Shape
 from stepward.storage.aws import Aws
 from stepward.storage.runs import Runs
 from stepward.values.frozen import freeze
@@ -32,7 +33,11 @@ class StageHandler(Handler):
             self._runs.propose(event["cursor"], "stage", lambda step: self._work(step, fresh), fresh)
             return None
         manifest = self._runs.manifests.get(event["manifest"])
-        try:  # for the API, which answers an invalid context or edit before storing it
+        try:  # for the API, which answers an invalid context, edit or signal before storing it
+            if "signal" in event:
+                if spec := manifest.signals.get(event["signal"]):
+                    Shape(spec["shape"]).value(event["data"])
+                return {}
             return {"state": checked_state(manifest.graph, self._workflow(manifest), event["state"])}
         except InvalidValue as error:
             return {"problem": str(error)}
@@ -85,7 +90,7 @@ def _sealed(part: Any, sealer: Sealer) -> Any:
             sealed[name] = _sealed(value, sealer)
         elif name == "notes":
             sealed[name] = [sealer.mask(note) if note["kind"] == "say" else note for note in value]
-        elif name not in ("digest", "seconds", "schema"):
+        elif name not in ("digest", "seconds", "schema", "files"):
             sealed[name] = sealer.mask(value)
     return sealed
 

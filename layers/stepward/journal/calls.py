@@ -1,5 +1,6 @@
 """A call as the journal knows it, and the approval that it, or a sign-off, may wait for."""
 
+from collections.abc import Collection
 from typing import Any, Literal, NotRequired, TypedDict
 
 from stepward.formats import Json
@@ -18,6 +19,9 @@ class Need(TypedDict):
 
     approvers: int
     group: str | None
+    #: After so many seconds, this group's votes count too.
+    escalate_after: NotRequired[float]
+    escalate_to: NotRequired[str]
 
 
 class Voter(TypedDict):
@@ -31,10 +35,11 @@ class Terms(TypedDict):
     editable: list[str]
     self_approval: bool
     timeout: float
+    remind_after: NotRequired[float]
 
 
 class Approval(Terms):
-    """The fold adds `args`, `status` and, after a denial, `comment`."""
+    """The fold adds `args`, `status`, `reminded` and, after a denial, `comment`."""
 
     approval_id: str
     digest: str
@@ -43,6 +48,9 @@ class Approval(Terms):
     #: A state edit makes it "outdated" if it has votes, and even without any if its tool or prompt reads the state.
     #: One that lacks this is waited for by a policy Lambda that would not ask again.
     reads_state: NotRequired[bool]
+    #: Those of its needs that have been escalated.
+    escalated: NotRequired[list[Need]]
+    reminded: NotRequired[bool]
     args: NotRequired[Json]
     status: NotRequired[ApprovalStatus]
     comment: NotRequired[str]
@@ -114,6 +122,8 @@ class Call(Subject):
     meanwhile: NotRequired[dict[str, Ran]]
     #: It has been counted against its evidence.
     has_used: NotRequired[bool]
+    #: The id of the call that it reverses.
+    undoes: NotRequired[str]
 
 
 class Finished(TypedDict):
@@ -137,6 +147,16 @@ class Outcome(TypedDict):
     deadline: NotRequired[float]
     #: Of a "done" one.
     finished: NotRequired[Finished]
+
+
+def escalated_to(approval: Approval) -> list[str]:
+    return list(dict.fromkeys(need["escalate_to"] for need in approval.get("escalated", ())))
+
+
+def may_meet(approval: Approval, need: Need, groups: Collection[str]) -> bool:
+    """Whether a member of these groups counts towards a need. An escalation widens only the need that asked for it."""
+    is_escalated = need in approval.get("escalated", ()) and need["escalate_to"] in groups
+    return need["group"] is None or need["group"] in groups or is_escalated
 
 
 def approval_is(subject: Subject, status: ApprovalStatus) -> bool:

@@ -8,14 +8,14 @@ from typing import Any, Literal, NotRequired, TypedDict, get_args
 from stepward.definition.graph import Effect
 from stepward.definition.nodes import Check
 from stepward.formats import Json
-from stepward.journal.calls import Approval, Ballot, Confirmation, ProposedCall, Status
+from stepward.journal.calls import Approval, Ballot, Confirmation, Need, ProposedCall, Status
 from stepward.journal.invariants import Amounts, Notes
-from stepward.journal.memory import CheckResult
+from stepward.journal.memory import CheckResult, File, Happened, Reversal, Signal
 from stepward.journal.proposals import CodeProposal, Request, Stop
 
 Ending = Literal["completed", "failed", "rejected", "cancelled"]
 #: The waits that people see, most pressing first.
-Pause = Literal["outcome_unknown", "approval", "reply", "breakpoint", "request", "worker"]
+Pause = Literal["outcome_unknown", "approval", "reply", "signal", "breakpoint", "request", "worker"]
 #: A run that sleeps, or waits for a tool's claim to end or for its model, is still running.
 WaitReason = Pause | Literal["sleep", "claim", "throttle", "outage"]
 Verdict = Literal["allow", "confirm", "interrupt", "reject", "invalid", "violation"]
@@ -37,6 +37,18 @@ class _Steering(_Fact):
 
 class _OfCall(_Fact):
     call_id: str
+
+
+class _Keyed(_Fact, total=False):
+    #: Hashes of the idempotency key, and of the request that bore it.
+    key: str
+    request: str
+
+
+class _Effect(_OfCall, total=False):
+    #: The tool that reverses it; or the id of the call that it has reversed.
+    undo: str
+    undoes: str
 
 
 class _Finished(_OfCall):
@@ -92,6 +104,8 @@ class Started(_Pins):
     root: str
     request: str
     now: float
+    #: The business key.
+    key: NotRequired[str]
 
 
 class Began(_Pins):
@@ -99,6 +113,17 @@ class Began(_Pins):
     versions: dict[str, str]
     keep: int | None
     stage: str
+    #: Lambdas that do not say so would ignore a message's files.
+    takes_files: NotRequired[bool]
+
+
+class CancelRequested(_Fact):
+    """Only in a workflow with `on_cancel`."""
+
+    type: Literal["cancel_requested"]
+    message: str
+    #: The run is in its clean-up already.
+    is_cleaning: bool
 
 
 class Closing(_Fact, RunError):
@@ -141,7 +166,7 @@ class Restarted(_Pins):
     rounds: NotRequired[int]
 
 
-class Acknowledged(_OfCall):
+class Acknowledged(_Effect):
     type: Literal["acknowledged"]
     name: str
     amounts: Amounts
@@ -186,7 +211,7 @@ class KeyFreed(_OfCall):
     reason: str
 
 
-RunFact = Started | Began | Closing | Ended | Inherited | Forked | Restarted | Acknowledged
+RunFact = Started | Began | CancelRequested | Closing | Ended | Inherited | Forked | Restarted | Acknowledged
 OperatorFact = BreakpointsSet | PauseRequested | GotoRequested | Resumed | Revealed | Erased | KeyFreed
 
 # Moving between stages
@@ -237,6 +262,21 @@ class SlotsSet(_Fact):
 class Branched(_Fact):
     type: Literal["branched"]
     branches: list[str]
+    #: The length of the list, where the branches work through one.
+    items: NotRequired[int]
+
+
+class ItemBegan(_Fact):
+    type: Literal["item_began"]
+    index: int
+    key: str
+    text: str
+
+
+class ItemAnswered(_Fact):
+    type: Literal["item_answered"]
+    index: int
+    value: Any
 
 
 class BranchEnded(_Fact):
@@ -244,7 +284,7 @@ class BranchEnded(_Fact):
     outcome: BranchOutcome
 
 
-StageFact = Routed | Waiting | Entered | Moved | StateSet | SlotsSet | Branched | BranchEnded
+StageFact = Routed | Waiting | Entered | Moved | StateSet | SlotsSet | Branched | ItemBegan | ItemAnswered | BranchEnded
 
 # What is proposed and said
 
@@ -295,12 +335,14 @@ class Fulfilled(_Fact):
     result: Any
 
 
-class UserMessage(_Steering):
+class Signalled(_Steering, _Keyed, Signal):
+    type: Literal["signalled"]
+
+
+class UserMessage(_Steering, _Keyed):
     type: Literal["message"]
     text: str
-    #: Hashes of the idempotency key, and of the request that bore it.
-    key: NotRequired[str]
-    request: NotRequired[str]
+    files: NotRequired[list[File]]
     #: It is the reply about this call, and no part of the model's conversation.
     confirms: NotRequired[str]
     yes: NotRequired[bool]
@@ -312,7 +354,7 @@ class Spoken(_Fact):
 
 
 WorkerFact = ModelResponded | Proposed | Fault
-TurnFact = WorkerFact | Accepted | Requested | Fulfilled | UserMessage | Spoken
+TurnFact = WorkerFact | Accepted | Requested | Fulfilled | Signalled | UserMessage | Spoken
 
 # A batch of calls, and approvals
 
@@ -354,6 +396,17 @@ class ApprovalExpired(_OfCall):
     approval_id: str
 
 
+class ApprovalReminded(_OfCall):
+    type: Literal["approval_reminder"]
+    approval_id: str
+
+
+class ApprovalEscalated(_OfCall):
+    type: Literal["approval_escalated"]
+    approval_id: str
+    need: Need
+
+
 class Voted(_OfCall):
     type: Literal["vote"]
     approval_id: str
@@ -388,13 +441,27 @@ class ReservationsMoved(_OfCall):
     invariants: list[str]
 
 
+class UndoPlanned(_Fact):
+    """Each list is newest first."""
+
+    type: Literal["undo_planned"]
+    reversals: list[Reversal]
+    in_place: list[Happened]
+
+
+class UndoCalled(_OfCall):
+    """The plan's next reversal becomes the batch, under this id."""
+
+    type: Literal["undo_called"]
+
+
 class OutcomeUnknown(_Finished):
     type: Literal["outcome_unknown"]
     data: Any
     amounts: Amounts
 
 
-class ToolResult(_Finished, _Steering):
+class ToolResult(_Finished, _Steering, _Effect):
     type: Literal["tool_result"]
     status: Status
     data: Any
@@ -414,11 +481,15 @@ CallFact = (
     | EdgeDue
     | ApprovalRequested
     | ApprovalExpired
+    | ApprovalReminded
+    | ApprovalEscalated
     | Voted
     | ConfirmationRequested
     | Dispatched
     | Voided
     | ReservationsMoved
+    | UndoPlanned
+    | UndoCalled
 )
 ResultFact = OutcomeUnknown | ToolResult
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from stepward.definition.nodes import Check, CheckType, Evidence
-from stepward.formats import Json
+from stepward.formats import Json, only
 from stepward.journal.calls import ProposedCall, Result
 
 
@@ -13,11 +13,26 @@ class ShownResult(TypedDict):
     is_error: bool
 
 
+class File(TypedDict):
+    """A PDF or an image. Its bytes are kept beside the journal, under their hash."""
+
+    name: str
+    media_type: str
+    size: int
+    sha256: str
+
+
+class Signal(TypedDict):
+    name: str
+    data: Any
+
+
 class Message(TypedDict):
     role: Literal["user", "assistant", "tool"]
     text: NotRequired[str]
     calls: NotRequired[list[ProposedCall]]
     results: NotRequired[list[ShownResult]]
+    files: NotRequired[list[File]]
     extra: NotRequired[Any]
     #: The kit wrote it to the model, in the user's place.
     note: NotRequired[bool]
@@ -37,6 +52,8 @@ class Round(TypedDict):
     result: Any
     #: How many notes the body had made by then.
     notes: int
+    #: If a reply brought files: how many the run had with them.
+    files: NotRequired[int]
 
 
 def results_of(done: Round) -> list[Result]:
@@ -45,7 +62,13 @@ def results_of(done: Round) -> list[Result]:
 
 
 def had_effect(done: Round) -> bool:
-    return any(result.get("happened") for result in results_of(done))
+    has_undone = isinstance(done["result"], dict) and bool(done["result"].get("undone"))
+    return has_undone or any(result.get("happened") for result in results_of(done))
+
+
+def signals_in(rounds: list[Round]) -> list[Signal]:
+    results = (done["result"] for done in rounds)
+    return [only(Signal, result) for result in results if isinstance(result, dict) and "data" in result]
 
 
 def failed_harmlessly(done: Round) -> bool:
@@ -57,6 +80,39 @@ class Note(TypedDict):
 
     kind: Literal["say", "now", "uuid"]
     value: Any
+
+
+class Items(TypedDict):
+    """How far a stage has got through its list."""
+
+    count: int
+    #: By each item's index and hash, so that an answer is for one item in one place.
+    answers: dict[str, Any]
+    #: No lane has yet taken an item from here on.
+    next: int
+
+
+class Happened(TypedDict):
+    """A call that had an effect."""
+
+    call_id: str
+    name: str
+
+
+class Reversal(Happened):
+    """The call that undoes it."""
+
+    undo: str
+    args: Json
+
+
+class Undoing(TypedDict):
+    """Each list is newest first."""
+
+    left: list[Reversal]
+    undone: list[Happened]
+    #: The newest effect that has no undo, and all before it.
+    in_place: list[Happened]
 
 
 class CheckResult(TypedDict):

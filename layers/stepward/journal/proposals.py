@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from stepward.formats import Json
 from stepward.journal.calls import ProposedCall
-from stepward.journal.memory import Memo, Note, Replayed
+from stepward.journal.memory import File, Memo, Note, Replayed
 
 Stop = Literal["end", "cut", "malformed"]
 
@@ -25,6 +25,7 @@ class Generate(_Request):
     prompt: str
     system: NotRequired[str]
     schema: NotRequired[Json]
+    files: NotRequired[list[File]]
 
 
 class Ask(_Request):
@@ -42,6 +43,19 @@ class Sleep(_Request):
     until: NotRequired[float]
 
 
+class WaitFor(_Request):
+    kind: Literal["signal"]
+    name: str
+    #: Without it, the stage's `timeout`.
+    seconds: NotRequired[float]
+
+
+class Undo(_Request):
+    """Policy works out the calls, so a body can neither choose them nor hide that one has failed."""
+
+    kind: Literal["undo"]
+
+
 class Settle(_Request):
     """Have the author's code reduce an answer, or check the state that it is saved to."""
 
@@ -55,7 +69,7 @@ class SignOff(_Request):
     kind: Literal["manual"]
 
 
-Request = RunCalls | Generate | Ask | Sleep | Settle | SignOff
+Request = RunCalls | Generate | Ask | Sleep | WaitFor | Undo | Settle | SignOff
 
 
 class Progress(TypedDict, total=False):

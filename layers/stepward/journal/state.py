@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Self, TypedDict, get_args
 
+from stepward.definition.graph import branch_of
 from stepward.formats import Json
 from stepward.journal import facts
 from stepward.journal.calls import Call, Phase, Result, Subject, approval_is
 from stepward.journal.facts import Ending, Pause, WaitReason
 from stepward.journal.invariants import Amounts, Evidence, Past, Ran, Reserved
-from stepward.journal.memory import Memo, Message, Note, Round
+from stepward.journal.memory import File, Items, Memo, Message, Note, Round, Signal, Undoing
 from stepward.journal.proposals import Proposal, Request
 from stepward.ledger import GENESIS
 from stepward.values.plain import EXACT
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 6
+SHAPE = 7
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
@@ -64,6 +65,11 @@ class Resolved(TypedDict):
     round: int | None
 
 
+class Cancelling(TypedDict):
+    message: str
+    is_cleaning: bool
+
+
 def count_call(ran: dict[str, Ran], name: str, amounts: Amounts, times: int = 1) -> None:
     tool = ran.setdefault(name, {"count": 0, "totals": {}})
     tool["count"] += times
@@ -73,7 +79,7 @@ def count_call(ran: dict[str, Ran], name: str, amounts: Amounts, times: int = 1)
 
 @dataclass
 class Lane:
-    """One line of work through one visit to a stage: the run's main line, or a branch of a `Parallel`."""
+    """One line of work through one visit to a stage: the run's main line, or one of the stage's branches."""
 
     stage: str
     branch: str = ""
@@ -101,8 +107,10 @@ class Lane:
     #: The conversation as models see it, already cut to the longest window that any stage uses.
     history: list[Message] = field(default_factory=list)
     forgotten: int = 0
-    #: For replay: the user's message when the body began, its finished requests, and what it said or read.
+    #: For replay: the user's message and the run's count of files when the body began, its finished requests, and what
+    #: it said or read.
     message: str = ""
+    files: int = 0
     rounds: list[Round] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     #: One for each edit by an operator.
@@ -116,10 +124,15 @@ class Lane:
     final: Result | None = None
     #: How a branch finished.
     outcome: facts.BranchOutcome | None = None
+    #: Of the main line, in a stage that works through a list. A branch there has an item's index and key.
+    items: Items | None = None
+    item: int | None = None
+    item_key: str = ""
+    undoing: Undoing | None = None
 
     @property
     def key(self) -> str:
-        return f"{self.stage}.{self.branch}" if self.branch else self.stage
+        return f"{self.stage}.{branch_of(self.branch)}" if self.branch else self.stage
 
     @property
     def has_failed(self) -> bool:
@@ -134,7 +147,7 @@ class Lane:
     def batch_had_effect(self) -> bool:
         return any(call["result"].get("happened") for call in self.calls_in("done"))
 
-    def awaits(self, kind: Literal["calls", "generate", "ask", "sleep", "settle", "manual"]) -> bool:
+    def awaits(self, kind: Literal["calls", "generate", "ask", "sleep", "signal", "undo", "settle", "manual"]) -> bool:
         return self.pending is not None and self.pending["kind"] == kind
 
     def waits_for(self, *reasons: WaitReason) -> bool:
@@ -174,6 +187,8 @@ class Run:
     created_at: str = ""
     #: A keyed hash of the request that created the run.
     request: str = ""
+    #: The business key.
+    key: str = ""
     parent_run_id: str | None = None
     #: The run that this one descends from by forks, or itself. The family shares a vault key.
     root: str = ""
@@ -195,6 +210,12 @@ class Run:
     message: str = ""
     #: `message` answered no question, and has not been searched for slots.
     unread: bool = False
+    #: The `seq` of the record that last asked the user something, or answered.
+    asked_at: int = 0
+    files: list[File] = field(default_factory=list)
+    takes_files: bool = False
+    #: Those that no stage has yet asked for, oldest first.
+    signals: list[Signal] = field(default_factory=list)
     #: Finished visits to each stage.
     visits: dict[str, int] = field(default_factory=dict)
     #: The ordinary edges taken, as "stage:next", since that stage was last entered. Only these pass a gate.
@@ -221,11 +242,13 @@ class Run:
     paused_by: str | None = None
     goto: facts.GotoRequested | None = None
     closing: facts.Closing | None = None
+    #: In a workflow with `on_cancel`. It outlasts a failure, so that a resume finishes the clean-up.
+    cancelling: Cancelling | None = None
     ending: facts.Ended | None = None
     #: The `seq` of the record that holds `ending`.
     ended_at: int = 0
     erased: bool = False
-    #: Recent idempotency keys of messages, each with a keyed hash of its request.
+    #: Recent idempotency keys of messages and signals, each with a keyed hash of its request.
     keys: dict[str, str] = field(default_factory=dict)
     #: The `seq` of each record that holds one of the latest messages or tool results.
     shown: dict[str, list[int]] = field(default_factory=lambda: {"messages": [], "tool_results": []})
@@ -258,7 +281,18 @@ class Run:
     @property
     def paused_for(self) -> Pause | None:
         waits = {lane.wait["reason"] for lane in self.live_lanes() if lane.wait}
-        return None if self.closing else next((reason for reason in PAUSES if reason in waits), None)
+        if self.closing:
+            waits &= {"outcome_unknown"} if self.closes_to_clean_up else set()
+        return next((reason for reason in PAUSES if reason in waits), None)
+
+    @property
+    def has_calls_in_flight(self) -> bool:
+        return any(lane.calls_in("dispatched") for lane in self.lanes.values())
+
+    @property
+    def closes_to_clean_up(self) -> bool:
+        """Whether it is closing only its stage, to take `on_cancel`."""
+        return bool(self.cancelling and self.closing and self.closing["status"] == "cancelled")
 
     @property
     def status(self) -> RunStatus:

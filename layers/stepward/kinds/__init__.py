@@ -1,7 +1,7 @@
 """The kinds of stage, a folder each. `stepward.engine.kind` is what each must answer."""
 
 from stepward.engine.kind import Kind
-from stepward.kinds import agent, code, collect, parallel, runbook
+from stepward.kinds import agent, code, collect, each, parallel, runbook
 
 #: By the `kind` that a compiled stage has.
 KINDS: dict[str, Kind] = {
@@ -9,5 +9,6 @@ KINDS: dict[str, Kind] = {
     "code": code.Code(),
     "collect": collect.Collect(),
     "parallel": parallel.Parallel(),
+    "each": each.ForEach(),
     "node": runbook.Runbook(),
 }

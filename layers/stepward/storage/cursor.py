@@ -41,6 +41,8 @@ class Cursor(TypedDict, total=False):
     ledger_head: str
     timeout: int
     calls: list[CallRef]
+    #: A cursor for each lane of a stage that works through a list.
+    lanes: list["Cursor"]
     child: Child
     recovery: Recovery
     #: What a worker's Task was caught with.

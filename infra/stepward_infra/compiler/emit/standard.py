@@ -91,14 +91,19 @@ def _stage_group(graph: Graph, path: Path) -> States:
     exits.append(when("completed", "Completed"))
     states = _group(Loop(graph, stage), prefix, exits, ended="Ended", crashed="Crashed")
     if stage.branches:
+        branches = [_branch(Loop(graph, each, stage), f"{prefix}:{each.name}") for each in stage.branches]
         states[f"{prefix}.Parallel"] = {
-            "Type": "Parallel",
-            "Branches": [_branch(Loop(graph, each, stage), f"{prefix}:{each.name}") for each in stage.branches],
+            **(_lanes(*branches) if stage.items else {"Type": "Parallel", "Branches": branches}),
             "ResultPath": None,
             "Catch": catch(_entry(graph, path)),
             "Next": _entry(graph, path),
         }
     return states
+
+
+def _lanes(branch: State) -> State:
+    """Over the lanes and not the items, so that an item adds nothing to this machine's history."""
+    return {"Type": "Map", "ItemsPath": "$.lanes", "ItemProcessor": {"ProcessorConfig": {"Mode": "INLINE"}, **branch}}
 
 
 def _branch(loop: Loop, prefix: str) -> State:

@@ -6,12 +6,14 @@ those sets grow until nothing changes. A body passes only if all that it can ret
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Literal
 
 from stepward.workflow import Transition, Workflow
+from stepward_infra.compiler.checks import NAME
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.python.annotations import ITEM
 from stepward_infra.compiler.python.expressions import DYNAMIC, Evaluator, attribute
@@ -48,6 +50,7 @@ _SIGNATURES = {kind: inspect.signature(getattr(Transition, method)) for method, 
 _ASYNC_METHODS = {name for name, method in vars(Workflow).items() if inspect.iscoroutinefunction(method)}
 #: The only outside names whose attributes matter. Following all others, `node = node.parent` would never settle.
 _NAMESPACES = ("stepward", "stepward.workflow", TRANSITION.name, "builtins", "importlib", "asyncio")
+_DOTTED = re.compile(r"\w+(\.\w+)*")
 _INTERNALS = ("_visit", "__dict__", "__getattribute__", "__getattr__", "__setattr__")
 #: What sets a timer: the position and the name of the argument that says for how long.
 _TIMERS = {
@@ -69,6 +72,8 @@ class _Is(Enum):
     SUPER = auto()
     #: `self.ask`, `self.generate` or `self.sleep`.
     ASYNC_METHOD = auto()
+    WAIT_FOR = auto()
+    UNDO = auto()
     #: What calling one of those gives until it is awaited.
     AWAITABLE = auto()
     #: A list, or the like, of nothing but awaitables.
@@ -121,12 +126,24 @@ class _Frame:
     results: Values = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class Wait:
+    """A call of `self.wait_for`. `shape` is its type, as a dotted name in `module`."""
+
+    name: str
+    place: Place
+    module: str
+    shape: str | None
+
+
 @dataclass
 class Body:
     """What a body can do, and where each is first written."""
 
     exits: dict[tuple[str, str | None], Place] = field(default_factory=dict)
     tools: dict[str, Place] = field(default_factory=dict)
+    waits: list[Wait] = field(default_factory=list)
+    undo: Place | None = None
     followed: list[Function] = field(default_factory=list)
     #: The expressions that can be nothing but data, or None.
     data: dict[ast.expr, set[Data]] = field(default_factory=dict)
@@ -272,9 +289,9 @@ class _Reader:
             return {_Is.TOOLS}
         if name in ("state", "slots"):
             return {Data("state" if name == "state" else "slots")}
-        if name in _ASYNC_METHODS:
-            return {_Is.ASYNC_METHOD}
         owner = self.workflow.owner_of(name, after=frame.function.owner if base is _Is.SUPER else None)
+        if name in _ASYNC_METHODS and not owner and name not in self.stored:
+            return {{"wait_for": _Is.WAIT_FOR, "undo": _Is.UNDO}.get(name, _Is.ASYNC_METHOD)}
         found = _hashable(owner.names[name]) if owner else UNKNOWN
         values = {found}
         if isinstance(found, Function) and _STATIC not in found.decorators:
@@ -290,7 +307,7 @@ class _Reader:
                 args = [self._values(frame, each) for each in call.args[:starred]]
                 keywords = {each.arg: self._values(frame, each.value) for each in call.keywords if each.arg}
                 results |= self._invoke(callee, args, keywords)
-            elif isinstance(callee, _Tool) or callee is _Is.ASYNC_METHOD:
+            elif isinstance(callee, _Tool) or callee in (_Is.ASYNC_METHOD, _Is.WAIT_FOR, _Is.UNDO):
                 results.add(_ToolCall(callee.name) if isinstance(callee, _Tool) else _Is.AWAITABLE)
             elif callee in _STARTERS:
                 results.add(_Is.GATHERED)
@@ -336,6 +353,11 @@ class _Reader:
         for node in dict.fromkeys(self._unawaited(frame)):
             self._refuse(Code.NOT_AWAITED, module.at(node), f"never awaits {module.brief(node)}", "add `await`")
         for call in frame.scope.calls:
+            callees = self._values(frame, call.func)
+            if _Is.UNDO in callees:
+                self.body.undo = self.body.undo or module.at(call)
+            if _Is.WAIT_FOR in callees:
+                self._note_wait(frame, call)
             if self._sets_timer(frame, call):
                 message = f"sets a timer with {module.brief(call.func)}, which cannot be replayed"
                 fix = "limit a reply with `@stage(timeout=, on_timeout=)`, and a tool with `@tool(timeout=)`"
@@ -346,6 +368,21 @@ class _Reader:
             ):
                 fix = "a body is replayed, so keep what changes in the run's state, with `update=`"
                 self._refuse(Code.DYNAMIC_CODE, module.at(stored), f"assigns to {module.brief(stored)}", fix)
+
+    def _note_wait(self, frame: _Frame, call: ast.Call) -> None:
+        """The API checks a signal before any body asks for it, so its name and its type must be known here."""
+        module = frame.function.module
+        given = dict(zip(("name", "shape"), call.args, strict=False)) | {each.arg: each.value for each in call.keywords}
+        names = self._any(frame, [given.get("name")])
+        shape = ast.unparse(given["shape"]) if "shape" in given else None
+        is_global = shape is None or (_DOTTED.fullmatch(shape) and shape.partition(".")[0] not in frame.variables)
+        if not all(isinstance(name, str) and NAME.fullmatch(name) for name in names) or None in given or not is_global:
+            fix = (
+                'write `self.wait_for("goods_received", Receipt)`: a literal name, and a type from the top of the file'
+            )
+            self._refuse(Code.BAD_SIGNAL, module.at(call), f"cannot be read in {module.brief(call)}", fix)
+        else:
+            self.body.waits += [Wait(str(name), module.at(call), module.name, shape) for name in sorted(names)]
 
     def _unawaited(self, frame: _Frame) -> Iterator[ast.expr]:
         """An awaitable is always true, so testing one would open a gate to all."""

@@ -1,12 +1,14 @@
 """What a `Workflow` class is made of, and the ways of writing one that could hide a stage or a proof."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import stepward.workflow
 from stepward.values.hints import closest
+from stepward_infra.compiler.checks import NAME
 from stepward_infra.compiler.problems import Code, Place, Problem
+from stepward_infra.compiler.python.defaults import DEFAULTS
 from stepward_infra.compiler.python.expressions import Evaluator
 from stepward_infra.compiler.python.values import (
     WORKFLOW,
@@ -20,6 +22,8 @@ from stepward_infra.compiler.python.values import (
 
 _SETTINGS = ("proofs", "State", "detectors", "locale")
 _RESERVED = {name for name in vars(stepward.workflow.Workflow) if not name.startswith("__")} | {"_visit"}
+#: Workflows were free to use these names before `Workflow` had them.
+_RESERVED -= {"files", "wait_for", "undo"}
 _HOOKS = ("__init__", "__new__", "__init_subclass__", "__getattr__", "__getattribute__")
 _PLAIN_BASES = (WORKFLOW, External("builtins.object"), External("abc.ABC"), External("typing.Generic"))
 _PLAIN_DECORATORS = (External("typing.final"), External("typing_extensions.final"))
@@ -66,7 +70,7 @@ def class_problems(owner: Class) -> Iterator[Problem]:
         yield Problem(Code.DUPLICATE, module.file, owner.lines.get(name, node.lineno), message, "rename or remove one")
 
 
-def member_problem(name: str, value: Any, place: Place) -> Problem | None:
+def member_problem(name: str, value: Any, place: Place, stages: Collection[str]) -> Problem | None:
     if value == Unknown(hides=True):
         message = f"{name!r} may be a stage, but only running the code would tell"
         return Problem(Code.OPAQUE_DEFINITION, *place, message, WRITE_IT_OUT)
@@ -78,6 +82,9 @@ def member_problem(name: str, value: Any, place: Place) -> Problem | None:
         return Problem(Code.BAD_NAME, *place, f"{name!r} hides Workflow.{name}", "rename it")
     if is_stage(value) and name.startswith("__"):
         return Problem(Code.BAD_NAME, *place, f"Python renames {name!r} inside a class", "drop the underscores")
+    is_edge = isinstance(value, str) and name.startswith("on_") and NAME.fullmatch(value)
+    if is_edge and name not in DEFAULTS and (meant := closest(name, DEFAULTS)) and value in stages:
+        return Problem(Code.UNKNOWN_OPTION, *place, f"a workflow has no `{name}`", f"did you mean {meant!r}?")
     if name != "proofs" and _holds_claims(value) and (closest(name.lower(), ["proofs"]) or name.lower() == "claims"):
         message = f"nothing proves the claims in {name!r}"
         return Problem(Code.UNKNOWN_OPTION, *place, message, "did you mean 'proofs'?")

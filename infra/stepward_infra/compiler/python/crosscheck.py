@@ -6,15 +6,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from stepward.workflow import Agent, Chain, CodeStage, Parallel, Workflow
+from stepward.workflow import Agent, Chain, CodeStage, ForEach, Parallel, Workflow
 from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.prove.claims import ClaimError, parse_claim
+from stepward_infra.compiler.python.defaults import named_defaults
 from stepward_infra.compiler.python.definitions import PythonDefinition
 from stepward_infra.compiler.python.options import CONVERTERS, Unfit, texts
 from stepward_infra.compiler.python.stages import Part
 from stepward_infra.compiler.python.values import Function
 
-_KINDS = {"Agent": Agent, "Parallel": Parallel, "stage": CodeStage}
+_KINDS = {"Agent": Agent, "Parallel": Parallel, "ForEach": ForEach, "stage": CodeStage}
 
 
 def differs(place: Place, what: str) -> Problem:
@@ -41,16 +42,16 @@ def unread_definitions(module: ModuleType, file: str, read: dict[str, Any]) -> I
     """`read` holds the names that reading the module found to be definitions."""
     for name, value in vars(module).items():
         is_class = isinstance(value, type) and issubclass(value, Workflow) and value is not Workflow
-        if (is_class or isinstance(value, Agent | Parallel | Chain)) and name not in read:
+        if (is_class or isinstance(value, Agent | Parallel | ForEach | Chain)) and name not in read:
             yield differs((file, 0), f"{name!r} is a workflow or a stage that the source does not show")
 
 
 def _compare_class(definition: PythonDefinition, workflow: type[Workflow]) -> Iterator[Problem]:
     graph, place = definition.graph, definition.place
     members = {name: inspect.getattr_static(workflow, name) for name in dir(workflow)}
-    branches = [each for value in members.values() if isinstance(value, Parallel) for each in value.branches]
+    branches = [each for value in members.values() if isinstance(value, Parallel | ForEach) for each in value.branches]
     for name, value in members.items():
-        is_stage = isinstance(value, CodeStage | Agent | Parallel | Chain)
+        is_stage = isinstance(value, CodeStage | Agent | Parallel | ForEach | Chain)
         if is_stage and name not in graph.by_name and value not in branches:
             yield differs(place, f"workflow {graph.name!r} has a stage {name!r} that its source does not show")
     try:
@@ -61,6 +62,8 @@ def _compare_class(definition: PythonDefinition, workflow: type[Workflow]) -> It
         yield differs(place, f"workflow {graph.name!r} has other `proofs` than its source shows")
     if members.get("express") is False and not graph.standard >= graph.by_name.keys():
         yield differs(place, f"workflow {graph.name!r} has `express = False`, which its source does not show")
+    if named_defaults(members) != definition.defaults:
+        yield differs(place, f"workflow {graph.name!r} has other default edges than its source shows")
     if (workflow.State is not None) != graph.has_state:
         yield differs(place, f"workflow {graph.name!r} has another `State` than its source shows")
 
@@ -88,7 +91,7 @@ def _differences(part: Part, found: Any) -> Iterator[str]:
     elif isinstance(found, Agent) and isinstance(part.options["instructions"], str):
         if found.instructions != stage.instructions:
             yield "`instructions`"
-    elif isinstance(found, Parallel):
+    elif isinstance(found, Parallel | ForEach):
         if len(found.branches) != len(part.branches):
             yield "`branches`"
         for branch, agent in zip(part.branches, found.branches, strict=False):

@@ -18,6 +18,7 @@ from stepward_infra.compiler.python.classes import (
     members_of,
     missed_workflow,
 )
+from stepward_infra.compiler.python.defaults import apply_defaults, named_defaults
 from stepward_infra.compiler.python.expressions import Evaluator, stray_transitions
 from stepward_infra.compiler.python.options import Unfit, texts
 from stepward_infra.compiler.python.source import Sources
@@ -46,6 +47,8 @@ class PythonDefinition(Definition):
     bodies: dict[str, Body] = field(default_factory=dict)
     #: What its `State` is, as far as that can be read.
     state: Any = None
+    #: The stage that each of its class's own edges names.
+    defaults: dict[str, str] = field(default_factory=dict)
 
     @property
     def followed(self) -> list[Function]:
@@ -156,7 +159,7 @@ def _from_class(sources: Sources, workflow: Class) -> PythonDefinition:
     branches = {each for value, _ in members.values() if isinstance(value, Declared) for each in branches_of(value)}
     parts = {}
     for name, (value, where) in members.items():
-        if problem := member_problem(name, value, where):
+        if problem := member_problem(name, value, where, members):
             problems.append(problem)
         elif is_stage(value) and value not in branches:
             parts[name] = reader.read(name, value)
@@ -166,15 +169,20 @@ def _from_class(sources: Sources, workflow: Class) -> PythonDefinition:
             problems.append(Problem(Code.BAD_OPTION, *part.declared.at("detectors"), "a stage sets `detectors`", fix))
     graph = _graph(snake_case(workflow.node.name), place, parts, None, problems)
     state = members.get("State", (None,))[0]
+    defaults = named_defaults({name: value for name, (value, _) in members.items()})
+    problems += apply_defaults(
+        defaults, {each: members[each][1] for each in defaults}, graph.initial, parts, reader.sites
+    )
     graph = replace(
         graph,
+        stages=tuple(part.stage for part in parts.values()),
         locations={name: members[name][1] for name in parts},
         proofs=_claims(*members.get("proofs", ((), place)), reader),
         has_state=state is not None,
         standard=frozenset(parts) if members.get("express", (True,))[0] is False else graph.standard,
     )
     source = f"{workflow.module.name}:{workflow.node.name}"
-    return PythonDefinition(graph, place, reader.sites, problems, source, parts, bodies=reader.bodies, state=state)
+    return PythonDefinition(graph, place, reader.sites, problems, source, parts, 0, reader.bodies, state, defaults)
 
 
 def _claims(value: Any, place: Place, reader: StageReader) -> tuple[Proof, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 from stepward_infra.compiler.problems import Code, Problem
 from stepward_infra.compiler.python.values import (
     STAGE,
+    STAGE_KINDS,
     UNKNOWN,
     Chained,
     Class,
@@ -31,11 +32,12 @@ from stepward_infra.compiler.python.values import (
 _DECLARATIONS = {
     "stepward.Agent": "instructions",
     "stepward.Parallel": "branches",
+    "stepward.ForEach": None,
     "stepward.stage": None,
     "stepward.Budget": None,
     "stepward.tool": None,
 }
-_STAGE_MAKERS = (External("stepward.Agent"), External("stepward.Parallel"), STAGE)
+_STAGE_MAKERS = (*(External(f"stepward.{kind}") for kind in STAGE_KINDS), STAGE)
 _PURE: dict[str, Callable[..., Any]] = {
     "datetime.timedelta": timedelta,
     "textwrap.dedent": textwrap.dedent,

@@ -10,12 +10,12 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from stepward import workflow
+from stepward import limits, workflow
 from stepward.definition.graph import DAY, FALLBACKS, ToolInfo
 from stepward.tools import TOOL_OPTIONS
 from stepward.values.hints import suggest
 from stepward_infra.compiler.problems import Code, Problem
-from stepward_infra.compiler.python.values import Declared, Exit, External, Member, Unknown
+from stepward_infra.compiler.python.values import STAGE_KINDS, Declared, Exit, External, Member, Unknown
 
 Converter = Callable[[Any], Any]
 _LARGEST = 2**53 - 1  # RFC 8785, by which a definition is hashed, has no form for a larger integer
@@ -49,10 +49,10 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _whole(least: int) -> Converter:
+def _whole(least: int, most: int = _LARGEST) -> Converter:
     def convert(value: Any) -> int:
-        if type(value) is not int or not least <= value <= _LARGEST:
-            raise Unfit(f"a whole number, {least} or more")
+        if type(value) is not int or not least <= value <= most:
+            raise Unfit(f"a whole number, {least} {'or more' if most == _LARGEST else f'to {most}'}")
         return value
 
     return convert
@@ -86,12 +86,13 @@ _STAGE: dict[str, Converter] = {
     **dict.fromkeys(("max_visits", "max_turns"), _whole(1)),
     "max_history": _optional(_whole(1)),
     "description": text,
-    "model": _name,
+    **dict.fromkeys(("model", "items"), _name),
+    "concurrency": _whole(1, limits.CONCURRENCY),
     "timeout": _seconds,
     "cache_for": _optional(_seconds),
 }
 CONVERTERS: dict[str, dict[str, Converter]] = {
-    **dict.fromkeys(("Agent", "Parallel", "stage"), _STAGE),
+    **dict.fromkeys((*STAGE_KINDS, "stage"), _STAGE),
     "Budget": {"tokens": _optional(_whole(1)), "tool_calls": _optional(_whole(0))},
     "tool": {name: _tool_option(*rule) for name, rule in TOOL_OPTIONS.items()},
 }

@@ -1,4 +1,4 @@
-"""Turns one declaration (`@stage`, `Agent` or `Parallel`) into a stage of the graph."""
+"""Turns one declaration (`@stage`, `Agent`, `Parallel` or `ForEach`) into a stage of the graph."""
 
 import ast
 from dataclasses import dataclass, field, fields, replace
@@ -11,12 +11,23 @@ from stepward_infra.compiler.problems import Code, Place, Problem
 from stepward_infra.compiler.python.bodies import TRANSPARENT, Body, read_body
 from stepward_infra.compiler.python.options import Unfit, defaults, read_options, text, unfit_option
 from stepward_infra.compiler.python.source import Sources
-from stepward_infra.compiler.python.values import STAGE, Class, Declared, External, Function, Unknown
+from stepward_infra.compiler.python.values import (
+    STAGE,
+    STAGE_KINDS,
+    UNKNOWN,
+    Class,
+    Declared,
+    External,
+    Function,
+    Unknown,
+)
 
 _EDGE_OPTIONS = {"then": "to", "handoffs": "handoff", "digressions": "digress", **{name: name for name in FALLBACKS}}
 _NEED_COLLECT: tuple[str, ...] = ("digressions", "on_refusal", "on_breach", "allow_slot_overrides")
 _NEED_COLLECT += ("questions", "templates", "phrasing", "extractor")
 _NOT_ON_BRANCHES = ("initial", "requires", "max_visits", "chat", "save_as", *_EDGE_OPTIONS)
+#: For each kind that has branches: the option that gives them, and what that takes.
+_BRANCH_OPTIONS = {"parallel": ("branches", "a list of one or more agents"), "each": ("agent", "an Agent")}
 #: Options that the graph holds under the same name.
 _COPIED = [each.name for each in fields(Stage) if each.name not in ("instructions", "branches")]
 
@@ -39,7 +50,7 @@ def named_targets(declared: Declared) -> list[str]:
 
 
 def branches_of(declared: Declared) -> list[Declared]:
-    branches = declared.options.get("branches")
+    branches = [declared.options.get("agent")] if declared.kind == "ForEach" else declared.options.get("branches")
     return [each for each in branches if isinstance(each, Declared)] if isinstance(branches, list | tuple) else []
 
 
@@ -56,8 +67,7 @@ class StageReader:
     def read(self, name: str, declared: Declared, *, is_branch: bool = False) -> Part:
         subject = f"{'branch' if is_branch else 'stage'} {name!r}"
         options = read_options(declared, subject, self.problems)
-        kinds = {"Agent": "agent", "Parallel": "parallel"}
-        kind = kinds.get(declared.kind, "code" if options.get("collect") is None else "collect")
+        kind = STAGE_KINDS.get(declared.kind, "code" if options.get("collect") is None else "collect")
         if is_branch:
             self._restrict_branch(subject, declared, options)
         self._check_until(subject, declared, options)
@@ -67,7 +77,8 @@ class StageReader:
         if declared.body:
             endings = self._read_body(name, declared, declared.body, options, edges)
         budget = self._budget(subject, declared, options)
-        branches = self._branches(name, declared) if kind == "parallel" else []
+        branches = self._branches(name, declared) if kind in _BRANCH_OPTIONS else []
+        body = self.bodies.get(name, Body())
         stage = Stage(
             name=name.rpartition(".")[2],
             kind=kind,
@@ -79,7 +90,9 @@ class StageReader:
             budget_tool_calls=budget["tool_calls"],
             branches=tuple(branch.stage for branch in branches),
             has_reducer=options.get("reduce") is not None,
-            **{option: options[option] for option in _COPIED if option in options},
+            signals=tuple(sorted({wait.name for wait in body.waits})),
+            undoes=body.undo is not None,
+            **{option: options[option] for option in _COPIED if not isinstance(options.get(option, UNKNOWN), Unknown)},
         )
         return Part(declared, options, stage, branches)
 
@@ -129,6 +142,8 @@ class StageReader:
         self.bodies[name] = body
         if body.problems:
             self.sites.unread.add(name)
+        if body.undo:
+            self.sites.undos[name] = body.undo
         self.sites.calls |= {(name, tool): place for tool, place in body.tools.items()}
         for (_, target), place in body.exits.items():
             if target is not None:
@@ -169,18 +184,20 @@ class StageReader:
         return defaults("Budget")
 
     def _branches(self, name: str, declared: Declared) -> list[Part]:
-        given, agents = declared.options.get("branches"), branches_of(declared)
-        if "branches" not in declared.options:
+        (option, expected), agents = _BRANCH_OPTIONS[STAGE_KINDS[declared.kind]], branches_of(declared)
+        if option not in declared.options:
             return []
-        if not agents or agents != list(given or ()) or any(each.kind != "Agent" for each in agents):
-            self.problems.append(unfit_option(declared, f"stage {name!r}", "branches", "a list of one or more agents"))
+        is_whole = agents and (option == "agent" or agents == list(declared.options[option]))
+        if not is_whole or any(each.kind != "Agent" for each in agents):
+            self.problems.append(unfit_option(declared, f"stage {name!r}", option, expected))
             return []
-        return [self.read(f"{name}.{each.name or index}", each, is_branch=True) for index, each in enumerate(agents)]
+        names = (each.name or (option if option == "agent" else index) for index, each in enumerate(agents))
+        return [self.read(f"{name}.{own}", each, is_branch=True) for own, each in zip(names, agents, strict=True)]
 
     def _restrict_branch(self, subject: str, declared: Declared, options: dict[str, Any]) -> None:
         for option, default in defaults("Agent").items():
             if option in _NOT_ON_BRANCHES and options[option] not in (default, "continue"):
-                fix = "remove it: a branch only answers, and its Parallel decides where the run goes and what is saved"
+                fix = "remove it: a branch only answers, and its stage decides where the run goes and what is saved"
                 self._refuse(Code.BAD_BRANCH, declared.at(option), f"{subject} sets `{option}`", fix)
                 options[option] = default
 

@@ -12,6 +12,7 @@ from stepward_infra.compiler.problems import Code, Problem
 from stepward_infra.compiler.python.expressions import Evaluator
 from stepward_infra.compiler.python.options import read_options
 from stepward_infra.compiler.python.values import Declared, Function, Module
+from stepward_infra.compiler.undos import unfit_undo
 
 _IMPORT = re.compile(r"from\s+[\w.]*tools\b")
 
@@ -49,6 +50,10 @@ def read_tools(modules: list[Module], problems: list[Problem]) -> dict[str, Tool
             )
             options = read_options(declared, f"tool {name!r}", problems) if declared else {}
             tools[name] = ToolSource(module.name, module.path, ToolInfo(name, **options), function.node.lineno)
+    infos = {name: source.info for name, source in tools.items()}
+    for name, info in infos.items():
+        place = first[name].module.at(first[name].node)
+        problems += [Problem(Code.BAD_UNDO, *place, *fault) for fault in unfit_undo(info, infos)]
     return dict(sorted(tools.items()))
 
 

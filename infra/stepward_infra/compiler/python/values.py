@@ -12,6 +12,8 @@ from stepward_infra.compiler.problems import Place, Problem
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 #: The methods of `Transition`, and the kind that each builds.
 EXITS = {"to": "to", "complete": "completed", "reject": "rejected", "fail": "failed", "pop": "pop"}
+#: The classes whose instances are stages, and the kind of each.
+STAGE_KINDS = {"Agent": "agent", "Parallel": "parallel", "ForEach": "each"}
 #: What is imported from these goes by the name that `stepward` itself gives it.
 _PUBLIC_MODULES = ("stepward.workflow", "stepward.tools", "stepward.rules", "stepward.hooks")
 
@@ -145,7 +147,7 @@ class Class:
 
 @dataclass(eq=False, repr=False)
 class Declared:
-    """A call of `Agent`, `Parallel`, `stage`, `Budget` or `tool`, which `kind` names."""
+    """A call of one of `STAGE_KINDS`, or of `stage`, `Budget` or `tool`, which `kind` names."""
 
     kind: str
     node: ast.expr
@@ -204,7 +206,7 @@ class TextMember(str):
 
 
 def is_stage(value: Any) -> bool:
-    return isinstance(value, Declared) and (value.kind in ("Agent", "Parallel") or value.body is not None)
+    return isinstance(value, Declared) and (value.kind in STAGE_KINDS or value.body is not None)
 
 
 def is_definition(value: Any) -> bool:

@@ -3,17 +3,17 @@
 from typing import assert_never
 
 from stepward.formats import only
-from stepward.journal.calls import Approval, Confirmation, Voter
+from stepward.journal.calls import Approval, Call, Confirmation, Voter, may_meet
 from stepward.journal.facts import CallFact, Decided, Dispatched, ResultFact, Voided, Voted
 from stepward.journal.history import excerpt
 from stepward.journal.invariants import Notes
-from stepward.journal.memory import ShownResult
+from stepward.journal.memory import Happened, ShownResult, Undoing
 from stepward.journal.reducers import invariants
-from stepward.journal.reducers.shared import drop_unanswered, fulfil, remember, rewind, spent, steered, wake
+from stepward.journal.reducers.shared import drop_unanswered, fulfil, open_batch, remember, rewind, spent, steered, wake
 from stepward.journal.state import Lane, Run, count_call
 
 
-def of_call(run: Run, lane: Lane, fact: CallFact) -> None:
+def of_call(run: Run, lane: Lane, fact: CallFact) -> None:  # noqa: C901 - one case for each fact
     match fact["type"]:
         case "decision":
             _decision(lane, fact)
@@ -29,18 +29,32 @@ def of_call(run: Run, lane: Lane, fact: CallFact) -> None:
             subject.pop("editor", None)
         case "approval_expired":
             pass
+        case "approval_reminder":
+            lane.subject(fact["call_id"])["approval"]["reminded"] = True
+        case "approval_escalated":
+            approval = lane.subject(fact["call_id"])["approval"]
+            approval.setdefault("escalated", []).append(fact["need"])
+            approval["status"] = "approved" if _is_met(approval) else "open"
         case "vote":
             _vote(run, lane, fact)
         case "confirmation_requested":
             for call in lane.calls:  # one question is open at a time
                 drop_unanswered(call)
             lane.call(fact["call_id"])["confirmation"] = only(Confirmation, fact)
+            run.asked_at = run.seq
         case "dispatched":
             _dispatch(run, lane, fact)
         case "voided":
             _void(run, lane, fact)
         case "released" | "reserved_again":
             run.owed.pop(fact["call_id"], None)
+        case "undo_planned":
+            lane.undoing = {"left": fact["reversals"], "undone": [], "in_place": fact["in_place"]}
+        case "undo_called":
+            assert lane.undoing is not None
+            reversal = lane.undoing["left"][0]
+            open_batch(run, lane, [{"id": fact["call_id"], "name": reversal["undo"], "args": reversal["args"]}])
+            lane.calls[0]["undoes"] = reversal["call_id"]
         case _:
             assert_never(fact)
 
@@ -86,7 +100,7 @@ def _void(run: Run, lane: Lane, fact: Voided) -> None:
 def _is_met(approval: Approval) -> bool:
     """Each rule that interrupted has its own number of votes, from its own group."""
     return all(
-        sum(need["group"] is None or need["group"] in vote["groups"] for vote in approval["votes"]) >= need["approvers"]
+        sum(may_meet(approval, need, vote["groups"]) for vote in approval["votes"]) >= need["approvers"]
         for need in approval["needs"]
     )
 
@@ -133,8 +147,18 @@ def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
         steered(run, fact.get("by"))
         if not lane.calls_in("unknown"):
             wake(run, lane)
-    if len(lane.calls_in("done")) == len(lane.calls):
+    if lane.undoing:
+        _reversed(run, lane, lane.undoing, call)
+    elif len(lane.calls_in("done")) == len(lane.calls):
         _close_batch(run, lane)
+
+
+def _reversed(run: Run, lane: Lane, undoing: Undoing, call: Call) -> None:
+    """A reversal that has failed stays in the batch: policy reads it there, and a resolution can be corrected."""
+    if call["result"]["status"] == "ok":
+        undoing["undone"].append(only(Happened, undoing["left"].pop(0)))
+        invariants.undone(run, call["undoes"])
+        lane.calls = []
 
 
 def _take_back(run: Run, lane: Lane, call_id: str) -> None:
@@ -144,7 +168,7 @@ def _take_back(run: Run, lane: Lane, call_id: str) -> None:
             lane.history.pop()
             lane.pending = lane.proposal = None
         else:
-            rewind(lane, index + 1)
+            rewind(run, lane, index + 1)
             lane.pending = {"kind": "calls", "replayed": lane.rounds.pop()["request"]}
         lane.calls = batch["calls"]
     call = lane.call(call_id)

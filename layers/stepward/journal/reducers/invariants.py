@@ -42,6 +42,13 @@ def finished(run: Run, call: Call, fact: ResultFact) -> None:
         run.past[call["name"]] = [*earlier, past][-limits.PAST_CALLS :]
 
 
+def undone(run: Run, call_id: str | None) -> None:
+    """A call that has been reversed is evidence for nothing."""
+    for evidence in (each for kept in run.evidence.values() for each in kept.values()):
+        if evidence["call_id"] == call_id:
+            evidence["values"] = None
+
+
 def forked(run: Run) -> None:
     """The parent's evidence is none of the fork's, and its unfinished calls' reservations are its own to settle."""
     run.evidence, run.evidence_dropped, run.owed = {}, [], {}

@@ -17,10 +17,12 @@ def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
             run.principal, run.via, run.root = fact["principal"], fact["via"], fact["root"]
             run.machine, run.created_at, run.request = fact["machine"], fact["created_at"], fact["request"]
             run.state, run.window, run.epoch_at = fact["state"], fact["keep"], fact["now"]
-            run.lanes = {"": Lane(fact["stage"])}
+            run.lanes, run.key = {"": Lane(fact["stage"])}, fact.get("key", "")
         case "began":
             run.definition, run.manifest, run.versions = fact["definition"], fact["manifest"], fact["versions"]
-            run.window, lane.stage = fact["keep"], fact["stage"]
+            run.window, lane.stage, run.takes_files = fact["keep"], fact["stage"], fact.get("takes_files", False)
+        case "cancel_requested":
+            run.cancelling = {"message": fact["message"], "is_cleaning": fact["is_cleaning"]}
         case "closing":
             run.closing, run.last_input = fact, run.seq
         case "ended":
@@ -32,6 +34,7 @@ def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
         case "forked":
             run.parent_run_id, run.created_at, run.request = fact["parent_run_id"], fact["created_at"], fact["request"]
             run.breakpoints, run.keys, lane.sign_off = [], {}, None
+            run.cancelling = run.cancelling if run.cancelling and run.cancelling["is_cleaning"] else None
             steered(run, fact.get("by"))
             for call in (call for each in run.lanes.values() for call in each.calls):
                 call.pop("approval", None)
@@ -43,6 +46,7 @@ def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
         case "acknowledged":
             if not fact.get("counted"):
                 count_call(run.ran, fact["name"], fact["amounts"])
+            invariants.undone(run, fact.get("undoes"))
         case _:
             assert_never(fact)
 
@@ -57,8 +61,11 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
         run.visits.pop(main.stage, None)
     if "rounds" in fact:
         _withdraw(main)
-        rewind(main, fact["rounds"])
+        rewind(run, main, fact["rounds"])
+    if main.undoing:  # it is planned afresh, since another of the family may have got further
+        main.undoing, main.calls, main.then = None, [], None
     if fact.get("migrated"):
+        rewind(run, main, 0)
         run.lanes = {"": Lane(main.stage, history=main.history, forgotten=main.forgotten, past_breakpoint=True)}
     for lane in run.lanes.values():
         lane.step, lane.previous_step, lane.route, lane.wait, lane.turns, lane.strikes = 0, -1, None, None, 0, 0
@@ -79,6 +86,8 @@ def _restart(run: Run, main: Lane, fact: Restarted) -> None:
             drop_unanswered(call)
             if approval_is(call, "open"):
                 del call["approval"]
+    if main.items:  # the unfinished ones begin again, as the list has them now
+        run.lanes = {"": run.main}
 
 
 def _withdraw(lane: Lane) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from stepward.journal.calls import Call
+from stepward.journal.calls import Call, ProposedCall
 from stepward.journal.history import window
-from stepward.journal.memory import Message
+from stepward.journal.memory import Message, signals_in
 from stepward.journal.state import Lane, Run, Spent
 
 
@@ -31,15 +31,24 @@ def fulfil(lane: Lane, result: Any) -> None:
         lane.answer = result
 
 
-def rewind(lane: Lane, rounds: int) -> None:
-    """Forget all that a body has asked for since that many of its requests were answered."""
+def open_batch(run: Run, lane: Lane, calls: list[ProposedCall]) -> None:
+    lane.calls = [
+        {"id": call["id"], "ref": call["id"], "n": n, "name": call["name"], "args": call["args"], "phase": "proposed"}
+        for n, call in enumerate(calls, run.call_count)
+    ]
+    run.call_count += len(calls)
+
+
+def rewind(run: Run, lane: Lane, rounds: int) -> None:
+    """Forget all that a body has asked for since that many of its requests were answered. No signal is lost."""
+    run.signals = [*signals_in(lane.rounds[rounds:]), *run.signals]
     del lane.rounds[rounds:]
     del lane.notes[lane.rounds[-1]["notes"] if lane.rounds else 0 :]
     for earlier in lane.earlier_states:
         earlier["requests"] = min(earlier["requests"], rounds)
     if lane.resolved and (lane.resolved["round"] or 0) >= rounds:
         lane.resolved = None
-    lane.pending, lane.proposal, lane.calls = None, None, []
+    lane.pending, lane.proposal, lane.undoing, lane.calls = None, None, None, []
     lane.memo.pop("running", None)
 
 

@@ -2,8 +2,9 @@
 
 from typing import assert_never
 
+from stepward.definition.graph import ON_CANCEL
 from stepward.journal.calls import approval_is
-from stepward.journal.facts import Moved, Routed, StageFact
+from stepward.journal.facts import Branched, ItemBegan, Moved, Routed, StageFact
 from stepward.journal.reducers.shared import steered, wake
 from stepward.journal.state import Lane, Run
 
@@ -15,7 +16,7 @@ def of_stage(run: Run, lane: Lane, fact: StageFact) -> None:
         case "waiting":
             lane.wait = {"reason": fact["reason"], "until": fact["until"]}
         case "entered":
-            lane.entered, lane.message = True, run.message
+            lane.entered, lane.message, lane.files = True, run.message, len(run.files)
         case "moved":
             _move(run, lane, fact)
         case "state_set":
@@ -27,8 +28,12 @@ def of_stage(run: Run, lane: Lane, fact: StageFact) -> None:
             run.slots, run.missing_slots = fact["slots"], fact["missing"]
             run.unread, lane.answer = False, None  # they have been used, and a resumed run must not use them again
         case "branched":
-            for name in fact["branches"]:
-                run.lanes[name] = Lane(lane.stage, name, entered=True, history=list(lane.history), message=run.message)
+            _branch(run, lane, fact)
+        case "item_began":
+            _begin_item(run, lane, fact)
+        case "item_answered":
+            assert run.main.items is not None
+            run.main.items["answers"][lane.item_key] = fact["value"]
         case "branch_ended":
             lane.outcome = fact["outcome"]
         case _:
@@ -45,6 +50,23 @@ def _route(run: Run, lane: Lane, fact: Routed) -> None:
             each.previous_step, each.step = -1, run.seq
 
 
+def _branch(run: Run, main: Lane, fact: Branched) -> None:
+    run.lanes = {"": main}
+    for name in fact["branches"]:
+        run.lanes[name] = Lane(main.stage, name, entered=True, history=list(main.history), message=run.message)
+    if "items" in fact:
+        main.items = {"count": fact["items"], "answers": main.items["answers"] if main.items else {}, "next": 0}
+
+
+def _begin_item(run: Run, lane: Lane, fact: ItemBegan) -> None:
+    """The lane keeps nothing of its last item, but its place in the machine."""
+    assert run.main.items is not None
+    run.main.items["next"] = fact["index"] + 1
+    fresh = Lane(lane.stage, lane.branch, lane.step, lane.previous_step, lane.route, entered=True)
+    fresh.item, fresh.item_key, fresh.history = fact["index"], fact["key"], [{"role": "user", "text": fact["text"]}]
+    vars(lane).update(vars(fresh))
+
+
 def _move(run: Run, lane: Lane, fact: Moved) -> None:
     target = Lane(fact["to"], step=lane.step, history=lane.history, forgotten=lane.forgotten)
     if fact["edge"] == "digress":
@@ -52,6 +74,7 @@ def _move(run: Run, lane: Lane, fact: Moved) -> None:
     elif fact["edge"] == "pop":
         frame = run.stack.pop()
         target.entered, target.turns, target.memo, target.message = True, frame["turns"], frame["memo"], run.message
+        target.files = len(run.files)
     else:
         run.stack, run.missing_slots = [], []
     if fact["edge"] != "digress":  # which only puts the visit aside
@@ -60,6 +83,8 @@ def _move(run: Run, lane: Lane, fact: Moved) -> None:
         run.passed.append(f"{lane.stage}:{fact['to']}")
     if fact["edge"] != "pop":  # entering a gate again ends its pass
         run.passed = [edge for edge in run.passed if edge.partition(":")[0] != fact["to"]]
+    if fact["edge"] == ON_CANCEL and run.cancelling:
+        run.cancelling["is_cleaning"], run.closing, run.paused_by = True, None, None
     run.lanes, run.goto = {"": target}, None
 
 

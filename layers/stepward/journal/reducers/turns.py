@@ -2,10 +2,9 @@
 
 from typing import assert_never
 
-from stepward.journal.calls import ProposedCall
-from stepward.journal.facts import Accepted, Fault, ModelResponded, TurnFact, UserMessage
+from stepward.journal.facts import Accepted, Fault, ModelResponded, Requested, Signalled, TurnFact, UserMessage
 from stepward.journal.memory import Message
-from stepward.journal.reducers.shared import fulfil, remember, spent, steered, wake
+from stepward.journal.reducers.shared import fulfil, open_batch, remember, spent, steered, wake
 from stepward.journal.state import Lane, Outage, Run
 from stepward.limits import WINDOW
 
@@ -21,14 +20,15 @@ def of_turn(run: Run, lane: Lane, fact: TurnFact) -> None:
         case "accepted":
             _accept(run, lane, fact)
         case "requested":
-            lane.pending, lane.outage = fact["request"], None
-            lane.turns += fact.get("turns", 0)
-            if lane.awaits("manual"):
-                run.call_count += 1  # a sign-off is numbered with the calls
-            else:
-                _open_batch(run, lane, fact.get("calls", []))
+            _request(run, lane, fact)
         case "fulfilled":
+            if lane.awaits("signal"):
+                run.signals.remove(fact["result"])
+                lane.wait = None  # or the next wait for a signal would have this one's deadline
+            lane.undoing = None
             fulfil(lane, fact["result"])
+        case "signalled":
+            _signal(run, lane, fact)
         case "message":
             _message(run, lane, fact)
         case "heard":  # a reply that was stored as one token, and has turned out to be fit for others to read
@@ -42,14 +42,6 @@ def of_turn(run: Run, lane: Lane, fact: TurnFact) -> None:
             assert_never(fact)
 
 
-def _open_batch(run: Run, lane: Lane, calls: list[ProposedCall]) -> None:
-    lane.calls = [
-        {"id": call["id"], "ref": call["id"], "n": n, "name": call["name"], "args": call["args"], "phase": "proposed"}
-        for n, call in enumerate(calls, run.call_count)
-    ]
-    run.call_count += len(calls)
-
-
 def _response(run: Run, lane: Lane, fact: ModelResponded) -> None:
     used, usage = spent(run, lane), fact["usage"]
     used["responses"] += 1
@@ -60,7 +52,7 @@ def _response(run: Run, lane: Lane, fact: ModelResponded) -> None:
     if lane.pending:  # a body's `generate`, which is no part of the conversation
         return
     lane.turns, lane.resolved = lane.turns + 1, None
-    _open_batch(run, lane, fact["calls"])
+    open_batch(run, lane, fact["calls"])
     message = Message(role="assistant", text=fact["text"], calls=fact["calls"])
     if "extra" in fact:
         message["extra"] = fact["extra"]
@@ -87,6 +79,17 @@ def _accept(run: Run, lane: Lane, fact: Accepted) -> None:
         remember(run, lane, {"role": "user", "text": fact["ask_again"], "note": True})
 
 
+def _request(run: Run, lane: Lane, fact: Requested) -> None:
+    lane.pending, lane.outage = fact["request"], None
+    lane.turns += fact.get("turns", 0)
+    if lane.awaits("manual"):
+        run.call_count += 1  # a sign-off is numbered with the calls
+    else:
+        open_batch(run, lane, fact.get("calls", []))
+    if lane.awaits("ask"):
+        run.asked_at = run.seq
+
+
 def _message(run: Run, lane: Lane, fact: UserMessage) -> None:
     if "confirms" in fact:
         call = lane.call(fact["confirms"])
@@ -95,11 +98,29 @@ def _message(run: Run, lane: Lane, fact: UserMessage) -> None:
             each["stale"] = True
     else:
         run.message, run.unread = fact["text"], not lane.pending or bool(lane.pending.get("idle"))
-        remember(run, lane, {"role": "user", "text": fact["text"]})
-        if not (lane.pending and "replayed" in lane.pending):
-            lane.message = fact["text"]
+        message, files = Message(role="user", text=fact["text"]), fact.get("files", [])
+        remember(run, lane, {**message, "files": files} if files else message)
+        run.files = [*run.files, *(each for each in files if each not in run.files)]
+        is_bodys = lane.pending and "replayed" in lane.pending
         fulfil(lane, fact["text"])
+        if not is_bodys:
+            lane.message, lane.files = fact["text"], len(run.files)
+        elif files:
+            lane.rounds[-1]["files"] = len(run.files)
+    run.asked_at = run.seq
+    _sent(run, fact)
+    wake(run, lane)
+
+
+def _signal(run: Run, lane: Lane, fact: Signalled) -> None:
+    run.signals.append({"name": fact["name"], "data": fact["data"]})
+    _sent(run, fact)
+    if lane.awaits("signal") and lane.pending and lane.pending.get("name") == fact["name"] and not run.ending:
+        run.last_input = run.seq
+        lane.wait = None if lane.waits_for("signal") else lane.wait
+
+
+def _sent(run: Run, fact: UserMessage | Signalled) -> None:
     steered(run, fact.get("by"))
     if fact.get("key"):
         run.keys = dict([*run.keys.items(), (fact["key"], fact["request"])][-WINDOW:])
-    wake(run, lane)

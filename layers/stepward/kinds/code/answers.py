@@ -1,4 +1,4 @@
-"""Reading what a model has answered to `self.generate(output=...)`. Both readers raise `InvalidValue`."""
+"""Reading a model's answer to `self.generate(output=...)`, and a signal's data. Each reader raises `InvalidValue`."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,6 +18,10 @@ def read(adapter: TypeAdapter[Any], text: str) -> Any:
             quoted = read_json(json_in(text))
             text = quoted if isinstance(quoted, str) else text
     return Checker(Tree.of(adapter.core_schema)).value(text).values
+
+
+def read_data(shape: Any, data: Any) -> Any:
+    return Checker(Tree.of(TypeAdapter(shape).core_schema)).value(data).values
 
 
 def read_as_recorded(adapter: TypeAdapter[Any], text: str) -> Any:

@@ -6,7 +6,7 @@ else its first other request. Recorded rounds are answered in order, so tasks in
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from stepward import limits
 from stepward.errors import InvalidValue, ModelError, ToolError, UnstoredResult
 from stepward.formats import dumps
 from stepward.journal.memory import Note, had_effect
-from stepward.journal.proposals import Generate, Request
+from stepward.journal.proposals import Generate, Request, WaitFor
 from stepward.journal.state import EarlierState, Lane, Run
 from stepward.kinds.code.awaits import Awaits
 from stepward.ledger import sha256
@@ -84,6 +84,8 @@ class Visit:
         self.caught_up = False
         self.slots = slots
         self.message = lane.message
+        self._files = run.files
+        self.files = freeze(run.files[: lane.files])
         self.tools = _Tools(self)
         self.awaits = Awaits()
         #: What the body has said or read that the journal does not have yet.
@@ -121,6 +123,7 @@ class Visit:
                     raise self._diverged(recorded["request"]["what"], request["replayed"]["what"])
                 results = recorded["result"] if request["kind"] == "calls" else [recorded["result"]]
                 self._strict = recorded["request"].get("strict", False)
+                self.files = freeze(self._files[: recorded.get("files", len(self.files))])
                 for future, result in zip(futures, results, strict=True):
                     future.set_result(result)
             raise AssertionError("the last round returns")
@@ -188,13 +191,28 @@ class Visit:
         return str(self.message)
 
     async def sleep(self, duration: float | timedelta) -> None:
-        seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
-        if not 0 <= seconds <= MAX_WAIT:
-            raise ValueError("self.sleep takes between 0 seconds and 360 days")
-        await self.request({"kind": "sleep", "seconds": seconds})
+        await self.request({"kind": "sleep", "seconds": _seconds("sleep", duration)})
 
-    async def generate(self, prompt: str, output: Any) -> Any:
+    async def wait_for(self, name: str, shape: Any, timeout: float | timedelta | None) -> Any:
+        request = WaitFor(kind="signal", name=_text("wait_for", name))
+        if timeout is not None:
+            request["seconds"] = _seconds("wait_for", timeout)
+        data = (await self.request(request))["data"]
+        if shape is None:
+            return freeze(data)
+        from stepward.kinds.code import answers
+
+        return answers.read_data(shape, data)
+
+    async def undo(self) -> Any:
+        return freeze(await self.request({"kind": "undo"}))
+
+    async def generate(self, prompt: str, output: Any, files: Sequence[Any]) -> Any:
         request = Generate(kind="generate", prompt=_text("generate", prompt))
+        if not isinstance(files, list | tuple) or any(plain(each) not in self._files for each in files):
+            raise InvalidValue("self.generate takes a list of files from self.files")
+        if files:
+            request["files"] = plain(files)
         if output is None or output is str:
             return await self.request(request)
         from pydantic import TypeAdapter
@@ -249,7 +267,18 @@ def _text(method: str, text: object) -> str:
     return text
 
 
+def _seconds(method: str, duration: float | timedelta) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+    if not 0 <= seconds <= MAX_WAIT:
+        raise ValueError(f"self.{method} takes between 0 seconds and 360 days")
+    return seconds
+
+
 def _describe(request: Request) -> str:
+    if request["kind"] == "signal":
+        return f"wait_for({dumps(request['name'])})"
+    if request["kind"] == "undo":
+        return "undo()"
     if request["kind"] == "calls":
         return ", ".join(f"tools.{call['name']}({dumps(call['args'])})" for call in request["calls"])
     return f"{request['kind']}({dumps(request.get('question') or request.get('prompt') or request.get('seconds'))})"

@@ -1,10 +1,12 @@
 """The bodies of requests. Types are strict and unknown fields are refused, so that a slip never decides anything."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from stepward import limits
+from stepward.api.business_keys import normalised
+from stepward.api.files import FileRef
 from stepward.journal.calls import Ballot
 
 
@@ -19,6 +21,8 @@ def _message(text: str) -> str:
 Text = Annotated[str, AfterValidator(_message)]
 Comment = Annotated[str, Field(max_length=4000)]
 Names = Annotated[list[str], Field(max_length=1000)]
+BusinessKey = Annotated[str, AfterValidator(normalised)]
+FileRefs = Annotated[list[FileRef], Field(max_length=limits.FILES_IN_MESSAGE)]
 
 
 class Body(BaseModel):
@@ -27,14 +31,24 @@ class Body(BaseModel):
 
 class Start(Body):
     workflow: str
-    message: Text | None = Field(default=None, description="Required where the workflow begins with an agent.")
+    message: Text | None = Field(default=None, description="An agent that comes first needs this, or `files`.")
     context: dict[str, Any] | None = Field(default=None, description="The first state. Needs the right `context`.")
     breakpoints: Names = Field(default=[], description="Stages to pause before. Needs the right `operator`.")
+    key: BusinessKey | None = Field(default=None, description="A workflow has one run for each. Needs `context`.")
+    files: FileRefs = []
 
 
 class Message(Body):
-    message: Text
+    message: Text | None = Field(default=None, description="Required unless there are `files`.")
+    files: FileRefs = []
+    answering: int | None = Field(default=None, ge=0, description="Refuse it if the question is newer than this `seq`.")
     confirmation_id: str | None = Field(default=None, description="Refuse it unless this confirmation is the open one.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.message is None and not self.files:
+            raise ValueError("needs a message, or files")
+        return self
 
 
 class CallbackDecision(Body):

@@ -35,9 +35,12 @@ class Caller:
             delegated = ", which does not apply On-Behalf-Of someone else" if self.via else ""
             raise Forbidden("forbidden", f"this needs the right {right!r}{delegated}")
 
+    def sees(self, run: Run) -> bool:
+        return run.exists and (self.sees_all or run.principal == self.principal)
+
     def require_sight(self, run: Run) -> None:
         """Someone else's run looks like no run at all."""
-        if not run.exists or not (self.sees_all or run.principal == self.principal):
+        if not self.sees(run):
             raise NotFound("not_found", f"there is no run {run.run_id}")
 
     def require_control(self, run: Run) -> None:
@@ -72,7 +75,7 @@ def identify(event: Json, settings: Settings) -> Caller:
     caller.require("delegate")
     if not _NAME.fullmatch(user.strip()):
         raise Refusal(400, "invalid_request", "On-Behalf-Of must be 1 to 256 printable characters")
-    # One backend could otherwise vote under any number of names.
+    # One backend could otherwise vote under any number of names, or signal in a customer's.
     return Caller(user.strip(), caller.rights & {"start", "context"}, via=principal)
 
 

@@ -1,4 +1,4 @@
-"""What concerns a run together with its forks: resuming, forking, and the vault that they share."""
+"""What concerns a run together with its forks: resuming, forking, and the vault and files that they share."""
 
 import secrets
 from collections.abc import Iterator
@@ -172,6 +172,8 @@ class Families:
                 if (run := self._journal.load(member)).exists and not run.ending:
                     raise Conflict("family_open", f"{member} is still open; cancel it, then erase")
             self._runs.vault.erase(root)
+            self._steering.files.erase(root)
             for member in members:
                 self._journal.transact(member, decide, kind="erase", actor=caller.actor)
+            self._steering.files.erase(root)  # a request that lost a race may have left more, and not seen the records
         return self._reader.show(caller, run_id)

@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from http import HTTPStatus
 from operator import or_
@@ -108,16 +109,27 @@ class Resolver(APIGatewayHttpResolver):
 def _json_body(event: Json) -> str:
     """Any body is read as JSON, whatever its Content-Type, except the form that a callback's page posts."""
     body = event.get("body") or ""
-    try:
+    with _reading():
         raw = base64.b64decode(body) if event.get("isBase64Encoded") else body.encode()
         if len(raw) > limits.REQUEST_BYTES:
             raise Refusal(413, "too_large", f"a request body may be {limits.REQUEST_BYTES} bytes at most")
         if event["rawPath"].startswith("/callbacks/") and raw[:1].isalpha() and b"=" in raw:
             return dumps(dict(parse_qsl(raw.decode())))
-        data = read_json(raw) if raw.strip() else {}
-        if not isinstance(data, dict):
-            raise Refusal(422, "invalid_request", "body: must be a JSON object")
-        return dumps(data)
+    return dumps(json_object(raw) if raw.strip() else {})
+
+
+def json_object(text: str | bytes) -> Json:
+    with _reading():
+        data = read_json(text)
+    if not isinstance(data, dict):
+        raise Refusal(422, "invalid_request", "body: must be a JSON object")
+    return data
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except TooDeep:
         raise Refusal(422, "invalid_request", f"body: may nest {limits.NESTING} deep at most") from None
     except Inexact as error:

@@ -1,13 +1,15 @@
-"""The routes. Each only translates: the work is in `reading`, `steering`, `families` and `keys`."""
+"""The routes. Each only translates: the work is in the module that it calls."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from aws_lambda_powertools.event_handler.openapi.params import Header, Path, Query
+from aws_lambda_powertools.event_handler.openapi.params import Body, Header, Path, Query
 
 from stepward.api import bodies, runbooks
 from stepward.api.families import Families
 from stepward.api.keys import Keys
 from stepward.api.resolver import Reply, Resolver, reply
+from stepward.api.signals import Signals
+from stepward.api.starts import Starts
 from stepward.api.steering import Steering
 from stepward.journal.facts import Pause
 from stepward.journal.state import RunStatus
@@ -21,6 +23,9 @@ Cursor = Annotated[
     str, Query(pattern=r"^([0-9T:.Z-]{24}#r[0-9a-f]{26})?$", description="The `next` of the page before.")
 ]
 Limit = Annotated[int, Query(ge=1, le=500)]
+Wait = Annotated[float, Query(ge=0, description="Seconds to wait for a change; 25 at most are used.")]
+SignalName = Annotated[str, Path(min_length=1, max_length=100)]
+SignalData = Annotated[dict[str, Any], Body(description="What the stage's `wait_for` is given.")]
 
 
 def add_reading_routes(app: Resolver, steering: Steering) -> None:
@@ -33,26 +38,27 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         paused_for: Pause | None = None,
         cursor: Cursor = "",
         limit: Limit = 50,
+        key: Annotated[bodies.BusinessKey | None, Query(description="A business key. Needs `workflow`.")] = None,
     ) -> Reply:
         """List runs, newest first."""
         filters: dict[str, str | None] = {"workflow": workflow, "status": status, "paused_for": paused_for}
-        return reply(reader.runs(app.caller, filters, cursor, limit))
+        return reply(reader.runs(app.caller, filters, cursor, limit, key))
 
     @app.endpoint("GET", "/runs/<run_id>", "Run")
     def show_run(
         run_id: str,
-        wait: Annotated[
-            float, Query(ge=0, description="Seconds to wait while it is running; 25 at most are used.")
-        ] = 0,
+        wait: Wait = 0,
         at: Annotated[int | None, Query(ge=0, description="Show it as of this record.")] = None,
     ) -> Reply:
-        """Show a run."""
-        return reply(reader.show(app.caller, run_id, min(wait, 25), at))
+        """Show a run. With `wait`, once it is no longer running."""
+        return reply(reader.show(app.caller, run_id, wait, at))
 
     @app.endpoint("GET", "/runs/<run_id>/events", "Events")
-    def list_events(run_id: str, after: Annotated[int, Query(ge=-1, le=10**9)] = -1, limit: Limit = 500) -> Reply:
-        """List a run's journal records."""
-        return reply(reader.events(app.caller, run_id, after, limit))
+    def list_events(
+        run_id: str, after: Annotated[int, Query(ge=-1, le=10**9)] = -1, limit: Limit = 500, wait: Wait = 0
+    ) -> Reply:
+        """List a run's journal records. With `wait`, once there are any or the run has ended."""
+        return reply(reader.events(app.caller, run_id, after, limit, wait))
 
     @app.endpoint("GET", "/runs/<run_id>/events/<seq>/body", "BodyPart")
     def read_body(run_id: str, seq: int, offset: Annotated[int, Query(ge=0)] = 0) -> Reply:
@@ -88,10 +94,12 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
 
 
 def add_steering_routes(app: Resolver, steering: Steering) -> None:
+    starts = Starts(steering)
+
     @app.endpoint("POST", "/runs", "Run", 202)
     def start_run(body: bodies.Start, key: Key = None) -> Reply:
         """Start a run."""
-        return reply(steering.start(app.caller, body, key), 202)
+        return reply(steering.reader.view(starts.start(app.caller, body, key)), 202)
 
     @app.endpoint("POST", "/runs/<run_id>/messages", "Run", 202)
     def send_message(run_id: str, body: bodies.Message, key: Key = None, relayed: Relayed = False) -> Reply:
@@ -131,6 +139,26 @@ def add_steering_routes(app: Resolver, steering: Steering) -> None:
     runbooks.add_runbook_routes(app, steering)
 
 
+def add_signal_routes(app: Resolver, steering: Steering) -> None:
+    signals = Signals(steering)
+
+    @app.endpoint("POST", "/runs/<run_id>/signals/<name>", "Signalled", 202)
+    def send_signal(run_id: str, name: SignalName, data: SignalData, key: Key = None) -> Reply:
+        """Give a run what it waits for, or will."""
+        return reply(signals.send(app.caller, run_id, name, data, key), 202)
+
+    @app.endpoint("POST", "/workflows/<workflow>/signals/<name>", "Signalled", 202)
+    def send_signal_by_key(
+        workflow: str,
+        name: SignalName,
+        key: Annotated[bodies.BusinessKey, Query()],
+        data: SignalData,
+        idempotency_key: Key = None,
+    ) -> Reply:
+        """Signal the run that has a business key, or the fork that has taken over from it."""
+        return reply(signals.send_by_key(app.caller, workflow, key, name, data, idempotency_key), 202)
+
+
 def add_family_routes(app: Resolver, steering: Steering) -> None:
     families = Families(steering)
 
@@ -151,7 +179,7 @@ def add_family_routes(app: Resolver, steering: Steering) -> None:
 
     @app.endpoint("POST", "/runs/<run_id>/erase", "Run")
     def erase_run(run_id: str) -> Reply:
-        """Destroy the vault key of a run and its forks."""
+        """Destroy the vault key and the files of a run and its forks."""
         return reply(families.erase(app.caller, run_id))
 
 

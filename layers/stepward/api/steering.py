@@ -1,4 +1,4 @@
-"""Starting runs and steering them. Each request is stored first; only then is the machine started or woken."""
+"""Steering runs. Each request is stored first; only then is the machine woken."""
 
 import json
 import secrets
@@ -9,14 +9,16 @@ from typing import Any
 
 from stepward import ledger, limits
 from stepward.api import bodies
+from stepward.api.attachments import Attachments
 from stepward.api.callers import Caller
+from stepward.api.files import FileRef, Files
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
 from stepward.engine import approvals, confirmations, operators, resolutions
 from stepward.errors import BadInput, Conflict, Forbidden, NotFound
 from stepward.formats import Json, dumps
 from stepward.journal.calls import Ballot
-from stepward.journal.facts import Started, UserMessage
+from stepward.journal.facts import UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
@@ -33,6 +35,11 @@ def new_run_id(principal: str, key: str | None) -> str:
     return "r" + (ledger.sha256(dumps([principal, key]))[:26] if key else secrets.token_hex(13))
 
 
+def key_hash(caller: Caller, key: str) -> str:
+    """How a run remembers the idempotency key of a message or a signal."""
+    return ledger.sha256(dumps([caller.principal, key]))[:16]
+
+
 def fingerprint(sealer: Sealer, request: Any) -> str:
     return sealer.mac(json.dumps(request, sort_keys=True))
 
@@ -45,14 +52,22 @@ def require_same_request(stored: str, sent: str) -> None:
 class Steering:
     def __init__(self, aws: Aws, runs: Runs, reader: Reader) -> None:
         self.aws, self.runs, self.reader, self.machine = aws, runs, reader, Machine(aws)
-        self._settings = aws.settings
+        self.files, self._settings = Files(aws), aws.settings
 
     def change(self, caller: Caller, run_id: str, kind: str, decide: Callable[[Draft], None]) -> responses.Run:
-        """Commit a request to a run that the caller can see, and wake the machine if that is due."""
+        """Commit a request to a run that the caller can see, and show it."""
+
+        def seen(draft: Draft) -> None:
+            caller.require_sight(draft.run)
+            decide(draft)
+
+        return self.reader.view(self.commit(caller, run_id, kind, seen))
+
+    def commit(self, caller: Caller, run_id: str, kind: str, decide: Callable[[Draft], None]) -> Run:
+        """Store a request, and wake the machine if that is due. Whether the caller may make it is for `decide`."""
         waits: list[tuple[str, int, str, int]] = []
 
-        def checked(draft: Draft) -> Run:
-            caller.require_sight(draft.run)
+        def noting_waits(draft: Draft) -> Run:
             waits[:], epoch = self.machine.waits(draft.run), draft.run.epoch
             decide(draft)
             if draft.run.epoch == epoch:  # otherwise the old execution is woken, to find that it is over
@@ -61,9 +76,12 @@ class Steering:
 
         if not RUN_ID.fullmatch(run_id):
             raise NotFound("not_found", f"there is no run {run_id[:80]}")
-        run = self.runs.journal.transact(run_id, checked, kind=kind, actor=caller.actor)
+        run = self.runs.journal.transact(run_id, noting_waits, kind=kind, actor=caller.actor)
         self.machine.wake(waits)
-        return self.reader.view(run)
+        return run
+
+    def attachments(self, caller: Caller, run_id: str, refs: list[FileRef]) -> Attachments:
+        return Attachments(self.files, caller, refs, lambda: self.runs.journal.load(run_id).erased)
 
     def deployed(self, workflow: str, refusal: type[NotFound | Conflict] = NotFound) -> Manifest:
         known = self.runs.manifests.deployed
@@ -96,56 +114,10 @@ class Steering:
             raise BadInput("invalid_state", answer["problem"])
         return dict(answer["state"])
 
-    def start(self, caller: Caller, body: bodies.Start, key: str | None) -> responses.Run:
-        if body.context:
-            caller.require("context")
-        if body.breakpoints:
-            caller.require("operator")
-        manifest, run_id = self.deployed(body.workflow), new_run_id(caller.principal, key)
-        graph = manifest.graph
-        if body.message is None and KINDS[graph.stage(graph.initial).kind].needs_message:
-            raise BadInput("invalid_request", f"message: {graph.name} begins with an agent, so it needs one")
-        sealer = self.runs.vault.create(run_id, manifest.detectors)
-        request = fingerprint(sealer, body.model_dump(exclude_defaults=True))
-
-        def decide(draft: Draft) -> Run:
-            if draft.run.exists:
-                require_same_request(draft.run.request, request)
-                return draft.run
-            state, message = sealer.seal([body.context or {}, body.message])
-            started = Started(
-                type="started",
-                workflow=graph.name,
-                stage=graph.initial,
-                state=self.checked_state(manifest, state),
-                keep=self.runs.step(draft, manifest=manifest).longest_window,
-                definition=graph.definition,
-                manifest=manifest.digest,
-                machine=self._settings.machines[graph.name],
-                principal=caller.principal,
-                via=caller.via,
-                created_at=ledger.timestamp(draft.now),
-                root=run_id,
-                request=request,
-                now=draft.now,
-            )
-            draft.add(started)
-            if message is not None:
-                draft.add({"type": "message", "text": message})
-            if body.breakpoints:
-                operators.set_breakpoints(draft, graph, body.breakpoints)
-            self.runs.vault.deposit(run_id, sealer.fresh)
-            return draft.run
-
-        run = self.runs.journal.transact(run_id, decide, kind="start", actor=caller.actor)
-        if not run.versions and not run.ending:
-            self.machine.start(run)
-        return self.reader.view(run)
-
     def send(
         self, caller: Caller, run_id: str, body: bodies.Message, key: str | None, *, relayed: bool
     ) -> responses.Run:
-        text, answered = body.message, [body.confirmation_id] if body.confirmation_id else []
+        text, answered = body.message or "", [body.confirmation_id] if body.confirmation_id else []
 
         def decide(draft: Draft) -> None:
             run = draft.run
@@ -153,20 +125,28 @@ class Steering:
             sealer = self.sealer(run)
             fact = UserMessage(type="message", text="")
             if key:
-                fact |= {"key": ledger.sha256(dumps([caller.principal, key]))[:16], "request": sealer.mac(text)[:16]}
+                request = fingerprint(sealer, [text, attached.hashes]) if body.files else sealer.mac(text)
+                fact |= {"key": key_hash(caller, key), "request": request[:16]}
                 if fact["key"] in run.keys:
                     return require_same_request(run.keys[fact["key"]], fact["request"])
             if caller.principal != run.principal:
                 fact["by"] = caller.principal
-            secret, call = operators.require_reply_due(draft), run.open_confirmation()
+            secret, call = operators.require_reply_due(draft, body.answering), run.open_confirmation()
             # Sent for one question, it must not be taken for the next, even if it loses a race and is tried again.
             answered.append(call["confirmation"]["confirmation_id"] if call else "")
             if answered[0] != answered[-1]:
                 raise Conflict("confirmation_closed", "the question that this replies to is no longer the open one")
+            if body.files:
+                if secret or call:
+                    raise Conflict("files_not_wanted", "the reply to a confirmation, or a secret, can have no files")
+                operators.require_room_for(run, len(body.files))
+                fact["files"] = attached.sealed(sealer)
             fact["text"] = self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer)
+            attached.keep(run.root)
             return draft.add(confirmations.as_reply(fact, call, relayed=relayed) if call else fact)
 
-        return self.change(caller, run_id, "message", decide)
+        with self.attachments(caller, run_id, body.files) as attached:
+            return self.change(caller, run_id, "message", decide)
 
     def decide(
         self, caller: Caller, approval_id: str, decision: Ballot, comment: str | None, edits: Json | None = None
@@ -214,7 +194,7 @@ class Steering:
     def cancel(self, caller: Caller, run_id: str, reason: str) -> responses.Run:
         def decide(draft: Draft) -> None:
             caller.require_control(draft.run)
-            operators.cancel(draft, self.sealed(draft.run, reason))
+            operators.cancel(self.runs.step(draft), self.sealed(draft.run, reason))
 
         self.change(caller, run_id, "cancel", decide)
         self.runs.finish_closing(run_id, caller.actor)

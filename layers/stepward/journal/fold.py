@@ -14,13 +14,20 @@ from stepward.journal.state import Lane, Run
 from stepward.limits import WINDOW
 
 #: Facts that a run's JSON shows, and the array that each goes in.
-SHOWN = {
+_SHOWN = {
     "message": "messages",
     "said": "messages",
     "answered": "messages",
     "tool_result": "tool_results",
     "outcome_unknown": "tool_results",
 }
+
+
+def shown_in(fact: Fact) -> str | None:
+    """What a model says beside its calls is shown too, unless it is in a branch, whose answer is not shown either."""
+    if fact["type"] == "model_response":
+        return "remarks" if fact["calls"] and fact["text"].strip() and not fact.get("branch") else None
+    return _SHOWN.get(fact["type"])
 
 
 def apply(run: Run, fact: Fact) -> None:
@@ -31,8 +38,8 @@ def apply(run: Run, fact: Fact) -> None:
     for inherited in fact["facts"] if fact["type"] == "inherited" else ():
         apply(run, inherited)
     reducer(run, run.lanes.get(fact.get("branch", "")) or Lane(""), fact)
-    if (array := SHOWN.get(fact["type"])) and run.seq not in run.shown[array][-1:]:
-        run.shown[array] = [*run.shown[array][1 - WINDOW :], run.seq]
+    if (array := shown_in(fact)) and run.seq not in (seqs := run.shown.get(array, []))[-1:]:
+        run.shown[array] = [*seqs[1 - WINDOW :], run.seq]
 
 
 def fold(run: Run, record: Mapping[str, Any]) -> None:

@@ -65,12 +65,21 @@ def summary(run: Run, *, parked_at: float | None = None) -> Listing | None:
     if not run.exists:
         return None
     row = only(Listing, {**vars(run), "stage": run.main.stage, "status": run.status, "paused_for": run.paused_for})
+    if not run.key:
+        del row["key"]
     row |= {"attention": "open", "archives": run.seq if run.ending else 0}
     if parked_at is not None and (until := waits_until(run)) > parked_at + GRACE:
         row |= {"attention": "waiting", "due": math.ceil(until)}
     if run.open_approvals():
         row["attention"] = "approval"
     return row
+
+
+def row_of(run: Run) -> Row:
+    """As the lists will have it, for a reader that cannot wait for them."""
+    return cast(
+        Row, {**(summary(run) or {}), "ordered": f"{run.created_at}#{run.run_id}", "seq": run.seq, "updated": 0}
+    )
 
 
 def waits_until(run: Run) -> float:

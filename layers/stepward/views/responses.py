@@ -6,7 +6,7 @@ from typing_extensions import TypedDict  # before Python 3.12, pydantic reads on
 
 from stepward.formats import Json
 from stepward.journal.calls import Ballot, Status
-from stepward.journal.facts import Pause
+from stepward.journal.facts import Pause, WaitReason
 from stepward.journal.state import RunStatus
 
 
@@ -20,9 +20,46 @@ class Problem(TypedDict):
     detail: str
 
 
+class File(TypedDict):
+    name: str
+    media_type: str
+    size: int
+    sha256: str
+
+
 class ChatMessage(TypedDict):
     role: Literal["user", "assistant"]
     content: str
+    files: NotRequired[list[File]]
+
+
+class Remark(TypedDict):
+    """What the model said beside its calls."""
+
+    content: str
+    messages_before: int
+    results_before: int
+    """How many of the run's `tool_results` came before it. Those of its own calls come next."""
+
+
+class Items(TypedDict):
+    done: int
+    count: int
+
+
+class Activity(TypedDict):
+    doing: Literal["working", "model", "tools", "sleeping", "waiting"]
+    """It is "working" in a stage's own code, and between steps."""
+    tools: NotRequired[list[str]]
+    """The name of each call that has been sent and has not returned."""
+    waiting_for: NotRequired[WaitReason]
+    signal: NotRequired[str]
+    until: NotRequired[str]
+    """When the sleep ends, or the wait runs out."""
+    items: NotRequired[Items]
+    """Only in a `ForEach`."""
+    undoing: NotRequired[bool]
+    cancelling: NotRequired[bool]
 
 
 class ToolResult(TypedDict):
@@ -86,6 +123,8 @@ class Approval(TypedDict):
     voters: list[str]
     required: int
     groups: list[str]
+    escalated_to: NotRequired[list[str]]
+    """Groups whose members may now vote too."""
     editable: list[str]
     expires_at: str
 
@@ -104,12 +143,18 @@ class RunSummary(TypedDict):
     created_at: str
     status: RunStatus
     paused_for: Pause | None
+    key: NotRequired[str]
+    """The business key."""
 
 
 class Run(RunSummary):
     definition: str
     messages: list[ChatMessage]
     tool_results: list[ToolResult]
+    remarks: list[Remark]
+    files: list[File]
+    activity: Activity | None
+    """Null once the run has ended."""
     pending_approvals: list[Approval]
     pending_confirmation: NotRequired[Confirmation]
     """Only while the next message would be the owner's word on a call."""
@@ -159,6 +204,8 @@ class Events(TypedDict):
     events: list[Record]
     next: int | None
     """The `after` of the next page."""
+    status: RunStatus
+    """The run's, so that whoever follows it knows when to stop."""
 
 
 class BodyPart(TypedDict):

@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 
 from stepward.formats import Json
-from stepward.journal.calls import Call, Subject
+from stepward.journal.calls import Call, Subject, escalated_to
 from stepward.journal.facts import Fact
+from stepward.journal.fold import shown_in
 from stepward.journal.state import Run
 from stepward.ledger import timestamp
 from stepward.limits import WINDOW
 from stepward.tools import idempotency_key
 from stepward.views import responses
+from stepward.views.activity import activity_view
 
 
 def approval_view(run: Run, call: Subject) -> responses.Approval:
@@ -30,6 +32,8 @@ def approval_view(run: Run, call: Subject) -> responses.Approval:
         "editable": approval["editable"],
         "expires_at": timestamp(approval["until"]),
     }
+    if groups := escalated_to(approval):
+        view["escalated_to"] = groups
     for rests in call.get("evidence", ()):
         if on := rests.get("on"):
             view.setdefault("evidence", []).append({**on, "invariant": rests["invariant"], "at": timestamp(on["at"])})
@@ -65,14 +69,28 @@ def edits_view(call: Subject, facts: Iterable[Fact]) -> list[responses.Edit]:
     return edits
 
 
+def _in_window(before: int, total: int) -> int:
+    """How many of the first `before` entries are among the latest, which are all that an array shows."""
+    return max(0, before - max(0, total - WINDOW))
+
+
 def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
     """`facts` are those of the records in `run.shown`, oldest first."""
     messages, results = list[responses.ChatMessage](), dict[int, responses.ToolResult]()
+    remarks = list[responses.Remark]()
     unresolved = {call["id"] for lane in run.lanes.values() for call in lane.calls_in("unknown")}
     for fact in facts:
         match fact["type"]:
-            case "message" | "said" | "answered":
-                messages.append({"role": "user" if fact["type"] == "message" else "assistant", "content": fact["text"]})
+            case "message":
+                messages.append({"role": "user", "content": fact["text"]})
+                if "files" in fact:
+                    messages[-1]["files"] = fact["files"]
+            case "said" | "answered":
+                messages.append({"role": "assistant", "content": fact["text"]})
+            case "model_response" if shown_in(fact):
+                remarks.append(
+                    {"content": fact["text"], "messages_before": len(messages), "results_before": len(results)}
+                )
             case "tool_result" | "outcome_unknown" if not fact.get("handoff"):
                 results[fact["n"]] = shown = responses.ToolResult(
                     call_id=fact["call_id"],
@@ -88,7 +106,10 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
                 elif fact.get("unstored"):
                     shown["unstored"] = True
     for result in results.values():
-        result["messages_before"] = max(0, result["messages_before"] - max(0, len(messages) - WINDOW))
+        result["messages_before"] = _in_window(result["messages_before"], len(messages))
+    for remark in remarks:
+        remark["messages_before"] = _in_window(remark["messages_before"], len(messages))
+        remark["results_before"] = _in_window(remark["results_before"], len(results))
     view: responses.Run = {
         "run_id": run.run_id,
         "workflow": run.workflow,
@@ -101,6 +122,9 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
         "definition": run.definition,
         "messages": messages[-WINDOW:],
         "tool_results": [results[n] for n in sorted(results)][-WINDOW:],
+        "remarks": remarks[-WINDOW:],
+        "files": run.files,
+        "activity": activity_view(run),
         "pending_approvals": [approval_view(run, call) for _, call in run.open_approvals()],
         "state": run.state,
         "slots": run.slots,
@@ -113,6 +137,8 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
         "seq": run.seq,
         "ledger_head": run.head,
     }
+    if run.key:
+        view["key"] = run.key
     if asked := run.open_confirmation():
         view["pending_confirmation"] = _confirmation_view(asked)
     return view

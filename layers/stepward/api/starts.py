@@ -1,0 +1,101 @@
+"""Starting a run. Its id comes from the request's key, so its first record is also the lock on that key."""
+
+from stepward import ledger
+from stepward.api import bodies
+from stepward.api.attachments import Attachments
+from stepward.api.business_keys import run_id_of
+from stepward.api.callers import Caller
+from stepward.api.steering import Steering, fingerprint, new_run_id, require_same_request
+from stepward.definition.manifest import Manifest
+from stepward.engine import operators
+from stepward.errors import BadInput, Conflict
+from stepward.journal.facts import Started, UserMessage
+from stepward.journal.fold import Draft
+from stepward.journal.state import Run
+from stepward.kinds import KINDS
+from stepward.storage.family import Family
+from stepward.vault.sealer import Sealer
+
+
+class Starts:
+    def __init__(self, steering: Steering) -> None:
+        self._steering, self._runs, self._aws = steering, steering.runs, steering.aws
+
+    def start(self, caller: Caller, body: bodies.Start, idempotency_key: str | None) -> Run:
+        """A business key does all that an idempotency key does, so beside one that is not used."""
+        if body.context or body.key:
+            caller.require("context")
+        if body.breakpoints:
+            caller.require("operator")
+        manifest = self._steering.deployed(body.workflow)
+        graph = manifest.graph
+        if body.message is None and not body.files and KINDS[graph.stage(graph.initial).kind].needs_message:
+            raise BadInput("invalid_request", f"message: {graph.name} begins with an agent, so it needs one")
+        run_id = run_id_of(graph.name, body.key) if body.key else new_run_id(caller.principal, idempotency_key)
+
+        def decide(draft: Draft) -> Run:
+            if draft.run.exists:
+                self._require_repeat(draft.run, caller, body, attached)
+            else:
+                self._begin(draft, manifest, caller, body, attached)
+            return draft.run
+
+        with self._steering.attachments(caller, run_id, body.files) as attached:
+            run = self._runs.journal.transact(run_id, decide, kind="start", actor=caller.actor)
+        if not run.versions and not run.ending:
+            self._steering.machine.start(run)
+        return run
+
+    def _require_repeat(self, run: Run, caller: Caller, body: bodies.Start, attached: Attachments) -> None:
+        if not caller.sees(run):
+            raise _taken(body, "someone else has started it")
+        # Without its vault key, an erased run's request can be compared with nothing.
+        sent = "" if run.erased else _request(self._steering.sealer(run), body, attached)
+        if body.key and sent != run.request:
+            raise _taken(body, "it has been erased" if run.erased else "it was started with another request")
+        require_same_request(run.request, sent)
+
+    def _begin(
+        self, draft: Draft, manifest: Manifest, caller: Caller, body: bodies.Start, attached: Attachments
+    ) -> None:
+        run_id, graph = draft.run.run_id, manifest.graph
+        if body.key and Family(self._aws, run_id).is_retired():
+            raise _taken(body, "it has ended, and has been deleted since")
+        sealer = self._runs.vault.create(run_id, manifest.detectors)
+        files = attached.sealed(sealer)
+        state, text = sealer.seal([body.context or {}, body.message or ""])
+        started = Started(
+            type="started",
+            workflow=graph.name,
+            stage=graph.initial,
+            state=self._steering.checked_state(manifest, state),
+            keep=self._runs.step(draft, manifest=manifest).longest_window,
+            definition=graph.definition,
+            manifest=manifest.digest,
+            machine=self._aws.settings.machines[graph.name],
+            principal=caller.principal,
+            via=caller.via,
+            created_at=ledger.timestamp(draft.now),
+            root=run_id,
+            request=_request(sealer, body, attached),
+            now=draft.now,
+        )
+        draft.add({**started, "key": body.key} if body.key else started)
+        if text or files:
+            message = UserMessage(type="message", text=text)
+            draft.add({**message, "files": files} if files else message)
+        if body.breakpoints:
+            operators.set_breakpoints(draft, graph, body.breakpoints)
+        self._runs.vault.deposit(run_id, sealer.fresh)
+        attached.keep(run_id)
+
+
+def _request(sealer: Sealer, body: bodies.Start, attached: Attachments) -> str:
+    request = body.model_dump(exclude_defaults=True, exclude={"files"})
+    if body.key:  # its repeats may come by different ways, and a queue's message has no way to leave this out
+        request["context"] = body.context or {}
+    return fingerprint(sealer, request | {"files": attached.hashes} if body.files else request)
+
+
+def _taken(body: bodies.Start, why: str) -> Conflict:
+    return Conflict("key_in_use", f"{body.workflow} has had a run for this key already: {why}")

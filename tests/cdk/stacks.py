@@ -12,6 +12,8 @@ from support.projects import write_project
 ARN = "arn:aws:{}:us-east-1:123456789012:{}"
 MODEL = 'from stepward.models import BedrockModel\nmodel = BedrockModel("us.acme.one")'
 AGENT = 'agent = Agent(instructions="Help.", tools=["look", "pay", "refund", "charge"])'
+INBOX = "acme-inbox"
+SCOPES = ["shop/chat", "shop/orders", "shop/billing", "shop/admin"]
 
 _PSEUDO = {"Partition": "aws", "Region": "us-east-1", "AccountId": "123456789012", "URLSuffix": "amazonaws.com"}
 

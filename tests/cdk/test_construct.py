@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cdk.stacks import ARN, MODEL, Synthesised, listed, new_stack, project
+from cdk.stacks import ARN, INBOX, MODEL, SCOPES, Synthesised, listed, new_stack, project
 from cdk.traffic import Request, every_kind_of_run
 from stepward import DefinitionError, limits, trace
 from stepward.api.callers import RIGHTS, identify
@@ -64,6 +64,7 @@ def test_cdk_nag_finds_nothing_but_the_apps_own_wildcard(both):
 def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
     assert {request.function for request in traffic.requests} >= {*EVERY, "tool:refund"}
     needed = {"dynamodb:DeleteItem", "s3:DeleteObject", "kms:Decrypt", "states:DescribeExecution", "sns:Publish"}
+    needed |= {"s3:DeleteObjectVersion", "s3:ListBucketVersions"}
     assert {request.action for request in traffic.requests} >= needed
     denied = [each for each in traffic.requests if not both.allows(*each.under("Full", both.full.name), kit="Full")]
     assert denied == []
@@ -92,6 +93,13 @@ def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
         ("kms:Decrypt", KEY, {}, ""),
         ("s3:PutObject", f"{BODIES}/tools/pay/r1/x", {}, "policy tool:pay"),
         ("s3:DeleteObject", f"{BODIES}/runs/r1/x", {}, ""),
+        ("s3:GetObject", f"{BODIES}/files/r1/x", {}, "model"),
+        ("s3:GetObject", f"{BODIES}/uploads/ada/x", {}, "api"),
+        *(("s3:PutObject", f"{BODIES}/{each}/r1/x", {}, "api") for each in ("files", "uploads")),
+        ("s3:DeleteObjectVersion", f"{BODIES}/files/r1/x", {}, "api"),
+        ("s3:DeleteObjectVersion", f"{BODIES}/runs/r1/x", {}, ""),
+        ("s3:ListBucketVersions", BODIES, {"s3:prefix": "runs/"}, ""),
+        ("s3:GetObject", f"arn:aws:s3:::{INBOX}/invoices/7.pdf", {}, ""),
         ("s3:PutObject", "<AgentsStorageArchive>/ledgers/r1/x", {}, "hooks"),
         ("bedrock:InvokeModel", ARN.format("bedrock", "inference-profile/us.acme.one"), {}, "model"),
         ("bedrock:InvokeModel", ARN.format("bedrock", "inference-profile/us.acme.two"), {}, ""),
@@ -249,7 +257,10 @@ def test_functions_have_their_settings_and_timeouts(both, root):
 
 def test_grants_reach_the_api_and_add_up(both):
     settings = Settings.from_environment(both.environment("api"))
-    assert settings.principals["<Backend>"] == {"rights": ["approver", "context", "start"], "groups": ["finance"]}
+    assert settings.principals["<Backend>"] == {
+        "rights": ["approver", "context", "signal", "start"],
+        "groups": ["finance"],
+    }
     caller = {"userArn": "arn:aws:sts::123456789012:assumed-role/Admin/ada"}
     assert identify({"requestContext": {"authorizer": {"iam": caller}}, "headers": {}}, settings).rights == {
         "start",
@@ -271,9 +282,107 @@ def test_only_callbacks_go_without_an_authorizer_and_their_tokens_are_not_logged
 
 
 def test_jwt_needs_a_scope_so_that_no_id_token_passes(both):
-    (route,) = both.properties("ApiGatewayV2::Route", "Full")
-    assert route["AuthorizationType"] == "JWT"
-    assert route["AuthorizationScopes"] == [*(f"stepward/{right}" for right in RIGHTS), "shop/chat"]
+    routes = both.properties("ApiGatewayV2::Route", "Full")
+    assert {each["AuthorizationType"] for each in routes} == {"JWT"}
+    scopes, every = (
+        {each["RouteKey"]: each["AuthorizationScopes"] for each in routes},
+        [f"stepward/{r}" for r in RIGHTS],
+    )
+    assert scopes == {
+        "ANY /{proxy+}": [*(each for each in every if each != "stepward/signal"), *SCOPES],
+        "POST /runs/{run_id}/signals/{name}": every,
+        "POST /workflows/{workflow}/signals/{name}": every,
+    }
+    assert max(map(len, scopes.values())) == 10
+
+
+def test_the_right_signal_alone_admits_to_no_other_route(both):
+    def admitted(role):
+        routes = ("POST/runs/r1/signals/goods", "POST/workflows/agent/signals/goods", "POST/runs", "GET/runs/r1")
+        arns = (ARN.format("execute-api", f"<AgentsGatewayApi>/$default/{route}") for route in routes)
+        return [both.allows(role, "execute-api:Invoke", arn) for arn in arns]
+
+    assert admitted("<Warehouse>") == [True, True, False, False]
+    assert admitted("<Backend>") == [True] * 4
+    assert Settings.from_environment(both.environment("api")).principals["<Warehouse>"] == {"rights": ["signal"]}
+
+
+def test_only_the_api_reads_the_file_sources_and_only_their_folders(both):
+    def roles(action, resource, context=None):
+        return [name for name in EVERY if both.allows(name, action, resource, context, kit="Full")]
+
+    assert Settings.from_environment(both.environment("api", "Full")).file_sources == [f"{INBOX}/invoices/", "<Scans>/"]
+    inbox, key = f"arn:aws:s3:::{INBOX}", ARN.format("kms", "key/inbox")
+    assert roles("s3:GetObject", f"{inbox}/invoices/7.pdf") == roles("s3:GetObject", "<Scans>/7.pdf") == ["api"]
+    assert roles("kms:Decrypt", key, {"kms:ViaService": "s3.us-east-1.amazonaws.com"}) == ["api"]
+    assert roles("s3:GetObject", f"{inbox}/invoices-private/7.pdf") == roles("kms:Decrypt", key) == []
+    assert roles("s3:ListBucket", inbox) == roles("s3:DeleteObject", f"{inbox}/invoices/7.pdf") == []
+
+
+def test_uploads_expire_and_nothing_else_in_their_bucket(both):
+    (bucket,) = both.properties("S3::Bucket", "AgentsStorageBodies")
+    (rule,) = bucket["LifecycleConfiguration"]["Rules"]
+    assert (rule["Prefix"], rule["ExpirationInDays"], rule["Status"]) == ("uploads/", 1, "Enabled")
+
+
+def test_a_queue_reaches_the_api_with_its_workflow_and_partial_failures(both):
+    old = ARN.format("sqs", "old")
+    assert Settings.from_environment(both.environment("api", "Full")).queues == {
+        "<Queue>": {"workflow": "agent", "key": "invoice.id"},
+        old: {"workflow": "form", "key": None},
+    }
+    shared = {
+        "FunctionName": "<FullApiFunction>",
+        "FunctionResponseTypes": ["ReportBatchItemFailures"],
+        "ScalingConfig": {"MaximumConcurrency": 10},
+    }
+    mappings = {each["EventSourceArn"]: each for each in both.properties("Lambda::EventSourceMapping")}
+    assert all(shared.items() <= mappings[queue].items() for queue in ("<Queue>", old))
+    assert mappings[old]["BatchSize"] == 1
+    assert [name for name in EVERY if both.allows(name, "sqs:DeleteMessage", "<Queue>", kit="Full")] == ["api"]
+
+
+def test_a_queue_that_could_repeat_or_lose_messages_is_refused_or_warned_of(root, tmp_path):
+    from aws_cdk import Duration, assertions
+    from aws_cdk import aws_sqs as sqs
+
+    from stepward_infra import Stepward
+
+    stack = new_stack(tmp_path)
+    kit, plain = Stepward(stack, "Agents", root=root), sqs.Queue(stack, "Plain")
+    dead = sqs.DeadLetterQueue(queue=plain, max_receive_count=5)
+    kit.consume(sqs.Queue(stack, "Good", visibility_timeout=Duration.seconds(174), dead_letter_queue=dead), "agent")
+    for queue, options, message in [
+        (sqs.Queue(stack, "Hasty", visibility_timeout=Duration.seconds(28)), {}, "visibility_timeout to 174 seconds"),
+        (plain, {"key": "$.invoice"}, "a path in a message's body"),
+        (plain, {"report_batch_item_failures": False}, "always on"),
+        (ARN.format("sqs", "old"), {}, "from_queue_arn"),
+    ]:
+        with pytest.raises(DefinitionError, match=message):
+            kit.consume(queue, "agent", **options)
+    kit.consume(plain, "agent")
+    with pytest.raises(DefinitionError, match="already starts a workflow"):
+        kit.consume(plain, "form")
+    found = assertions.Annotations.from_stack(stack).find_warning("*", assertions.Match.string_like_regexp("consume"))
+    assert {re.search(r"Test/(\w+).*stepward:(\w+)", each.entry.data).groups() for each in found} == {
+        ("Plain", "visibilityTimeout"),
+        ("Plain", "deadLetterQueue"),
+    }
+
+
+def test_a_target_takes_its_business_key_and_its_file_from_the_event(both):
+    (target,) = both.resources["Scanned"]["Properties"]["Targets"]
+    paths = target["InputTransformer"]["InputPathsMap"]
+    filled = re.sub(
+        r"<([a-z-]+)>", lambda name: json.dumps(paths[name[1]]), target["InputTransformer"]["InputTemplate"]
+    )
+    assert json.loads(filled)["start"] == {
+        "workflow": "agent",
+        "message": "$.detail",
+        "key": "$.id",
+        "business_key": "$.detail.object.etag",
+        "files": [{"bucket": "<Scans>", "key": "$.detail.object.key"}],
+    }
 
 
 def test_a_sandboxed_tool_has_no_route_out_and_no_further_right(both):
@@ -414,6 +523,10 @@ def test_synth_fails_on_too_many_resources_and_a_bad_environment(root, tmp_path)
         (lambda both: both.kit.tool("pya"), "no tool 'pya'; did you mean 'pay'"),
         (lambda both: both.kit.function("modle"), "did you mean 'model'"),
         (lambda both: both.kit.target("agnet"), "did you mean 'agent'"),
+        (lambda both: both.kit.target("agent", key="INV 7"), "a path in the event's detail"),
+        (lambda both: both.kit.target("agent", files=[{"bucket": "b", "key": "k"}]), "list it in file_sources"),
+        (lambda both: both.full.target("agent", files=["7.pdf"]), "files must be a list of"),
+        (lambda both: both.kit.consume(None, "agnet"), "did you mean 'agent'"),
         (lambda both: both.kit.grant(both.kit.tool("pay"), "aprover"), "did you mean 'approver'"),
         (lambda both: both.kit.grant(both.kit.tool("pay"), groups="finance"), "must be a list"),
         (lambda both: both.kit.grant("arn:aws:iam::123456789012:role/x"), "import it by name or ARN"),
@@ -439,6 +552,7 @@ def test_bad_options_are_refused_with_the_fix(root, tmp_path):
 
     lock = s3.ObjectLockRetention.compliance(Duration.days(90))
     imported = sns.Topic.from_topic_arn(new_stack(tmp_path), "Topic", ARN.format("sns", "alarms.fifo"))
+    inbox = s3.Bucket.from_bucket_name(new_stack(tmp_path), "Inbox", INBOX)
     for make, message in [
         (lambda: kit(topic=sns.Topic(new_stack(tmp_path), "Topic", fifo=True)), "^topic is a FIFO topic"),
         (lambda: kit(alarm_topic=imported), "alarm_topic is a FIFO topic"),
@@ -455,6 +569,11 @@ def test_bad_options_are_refused_with_the_fix(root, tmp_path):
         (lambda: ToolProps(memory_mb=64), "128 to 10240"),
         (lambda: JwtAuth("http://issuer.example", "client"), "https://"),
         (lambda: JwtAuth("https://issuer.example", []), "audience"),
+        (lambda: JwtAuth("https://issuer.example", "client", [*SCOPES, "shop/more"]), "10 scopes.*give 1 fewer"),
+        (lambda: kit(file_sources=inbox), "must be a list"),
+        (lambda: kit(file_sources=[INBOX]), "each a bucket or a pair"),
+        (lambda: kit(file_sources=[(inbox, "invoices")]), "end it with a slash"),
+        (lambda: kit(file_sources=[(inbox, "in*/")]), "is not a folder"),
     ]:
         with pytest.raises(DefinitionError, match=message):
             make()

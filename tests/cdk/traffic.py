@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import boto3
 
+from cdk.stacks import INBOX
 from stepward import ApiError
 from stepward.definition.graph import DAY
 from stepward.handlers.sweeper import ROUND_SECONDS
@@ -19,6 +20,7 @@ from stepward_infra.local.cloud import LocalCloud
 from stepward_infra.local.faults import Point
 from stepward_infra.local.lambdas import current
 from stepward_infra.local.resources import PREFIX
+from support.files import PDF
 from support.projects import call, refused, script, turn
 
 CARD = "4111 1111 1111 1111"
@@ -58,7 +60,8 @@ def every_kind_of_run(root):
             requests.update(_parts(invocation.function, service, operation, request))
         return deliver(boundary, service, operation, request, send)
 
-    with patch.object(Boundary, "__call__", noted), LocalCloud(root, retention_days=30, topic_arn=TOPIC) as cloud:
+    settings = {"retention_days": 30, "topic_arn": TOPIC, "file_sources": [f"{INBOX}/invoices/"]}
+    with patch.object(Boundary, "__call__", noted), LocalCloud(root, **settings) as cloud:
         boto3.Session().client("sns").create_topic(Name="approvals")
         _play(cloud)
         blocks = [block for line in cloud.logs for block in line.get("_aws", {}).get("CloudWatchMetrics", ())]
@@ -94,6 +97,7 @@ def _play(cloud):
         == "cancelled"
     )
     _reserve(cloud, operator)
+    _read_files(cloud, operator)
     cloud.run(script("break the hook"))
     with patch.object(ScriptedModel, "complete", side_effect=ModelUnavailable("busy")):
         failed = cloud.run(script("Never said"))
@@ -115,6 +119,17 @@ def _play(cloud):
     cloud.advance(31 * DAY)
     cloud.sweep()
     assert list(operator.runs()) == []
+
+
+def _read_files(cloud, operator):
+    """The API erases one run's, and the sweeper the other's."""
+    s3 = cloud.aws.client("s3")
+    s3.create_bucket(Bucket=INBOX)
+    s3.put_object(Bucket=INBOX, Key="invoices/7.pdf", Body=PDF)
+    (cloud.root / "7.pdf").write_bytes(PDF)
+    runs = [cloud.run(script("Read.", files=["7.pdf", {"bucket": INBOX, "key": "invoices/7.pdf"}])) for _ in range(2)]
+    assert [run.status for run in runs] == ["completed"] * 2
+    operator.erase(runs[0].run_id)
 
 
 def _reserve(cloud, operator):
@@ -142,10 +157,11 @@ def _parts(function, service, operation, request):
 def _describe(function, service, operation, request):
     if service == "s3":
         url = urlsplit(request.url)
-        bucket = f"<{{kit}}Storage{url.hostname.partition('.')[0].removeprefix(PREFIX).title()}>"
-        if operation == "ListObjectsV2":
-            return Request(function, "s3:ListBucket", bucket, (("s3:prefix", parse_qs(url.query)["prefix"][0]),))
-        return Request(function, f"s3:{operation}", bucket + unquote(url.path))
+        name, query = url.hostname.partition(".")[0], parse_qs(url.query)
+        bucket = f"arn:aws:s3:::{name}" if name == INBOX else f"<{{kit}}Storage{name.removeprefix(PREFIX).title()}>"
+        if listing := {"ListObjectsV2": "s3:ListBucket", "ListObjectVersions": "s3:ListBucketVersions"}.get(operation):
+            return Request(function, listing, bucket, (("s3:prefix", query["prefix"][0]),))
+        return Request(function, f"s3:{operation}{'Version' * ('versionId' in query)}", bucket + unquote(url.path))
     if service == "sns":
         return Request(function, f"sns:{operation}", "<Topic>")
     if service == "lambda":

@@ -231,7 +231,7 @@ class BenchRun:
     @property
     def request(self):
         """What the model would be sent now."""
-        return build_request(Step(Draft(self.run, self.now), self.manifest, KINDS))[0]
+        return build_request(Step(Draft(self.run, self.now), self.manifest, KINDS), lambda file: b"")[0]
 
     @property
     def view(self):

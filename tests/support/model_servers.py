@@ -12,6 +12,7 @@ response, as JSON data or bytes). Each server plays its strictest model: it take
 refuses a user's text straight after a tool's result, and on Bedrock binds a signature to the prompt before it.
 """
 
+import base64
 import hashlib
 import json
 import re
@@ -22,6 +23,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+SIGNS = {"pdf": b"%PDF", "png": b"\x89PNG", "jpeg": b"\xff\xd8", "gif": b"GIF8", "webp": b"RIFF"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Invalid(Exception):
 def require(holds, problem):
     if not holds:
         raise Invalid(problem)
+
+
+def check_file(kind, encoded):
+    require(base64.b64decode(encoded, validate=True).startswith(SIGNS[kind]), f"the file is not a valid {kind}")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -171,12 +177,19 @@ class BedrockServer(_Server):
         require(sum("cachePoint" in block for block in blocks) <= 4, "more than 4 cache points")
         ids = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
         require(len(ids) == len(set(ids)), "toolUse ids must be unique")
+        names = [block["document"]["name"] for block in blocks if "document" in block]
+        require(len(names) <= 5, "You can't include more than 5 documents in a request")
+        require(len(names) == len(set(names)), "Messages can't contain duplicate document names")
+        require(len(names) + sum("image" in block for block in blocks) <= 20, "too many images and documents")
         asked = []
         for place, message in enumerate(messages):
             content = message["content"]
             for signed in filter(None, (block.get("reasoningContent", {}).get("reasoningText") for block in content)):
                 require(signed["signature"] == signature(signed["text"], body, place), "invalid signature")
             require(any("cachePoint" not in block for block in content), "a message is empty")
+            kinds = {kind for block in content for kind in block}
+            require("document" not in kinds or "text" in kinds, "A text block must be included when using documents")
+            require(message["role"] == "user" or not kinds & {"document", "image"}, "only a user may send a file")
             answered = [block["toolResult"]["toolUseId"] for block in content if "toolResult" in block]
             require(answered == asked, "Expected toolResult blocks")
             require(not asked or not any("text" in block for block in content), "text beside a toolResult")
@@ -201,6 +214,10 @@ class BedrockServer(_Server):
             require(value["content"], "a toolResult is empty")
             for part in value["content"]:
                 require(isinstance(part["json"], dict) if "json" in part else part["text"].strip(), "a bad toolResult")
+        elif kind in ("document", "image"):
+            require((value["format"] == "pdf") == (kind == "document"), "a bad format")
+            require(kind == "image" or re.fullmatch(r"( ?[A-Za-z0-9()\[\]-]){1,200}", value["name"]), "a bad name")
+            check_file(value["format"], value["source"]["bytes"])
         elif kind == "cachePoint":
             require(value["type"] == "default" and value.get("ttl") in (None, "5m", "1h"), "a bad cachePoint")
 
@@ -267,6 +284,11 @@ class OpenAIServer(_Server):
         asked = []
         for message in body["messages"]:
             calls = message.get("tool_calls", ())
+            if isinstance(message["content"], list):
+                require(message["role"] == "user" and not asked, "only a user may send a file")
+                for part in message["content"]:
+                    self._check_part(part["type"], part[part["type"]])
+                continue
             require(message["content"].strip() if message["content"] is not None else calls, "a message is blank")
             if message["role"] == "tool":
                 require(asked and asked.pop(0) == message["tool_call_id"], "a tool message answers no call")
@@ -279,3 +301,12 @@ class OpenAIServer(_Server):
                 require(isinstance(json.loads(function["arguments"]), dict), "arguments must be an object")
         require(not asked, "a call has no tool message")
         return None
+
+    def _check_part(self, kind, value):
+        if kind == "text":
+            require(value.strip(), "a text part is blank")
+            return
+        url, types = (value["file_data"], "application") if kind == "file" else (value["url"], "image")
+        require(kind == "image_url" or value["filename"], "a file needs a filename")
+        require(found := re.fullmatch(rf"data:{types}/(\w+);base64,(.+)", url), "not a data URL of that type")
+        check_file(*found.groups())

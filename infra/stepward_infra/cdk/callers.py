@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from typing import Any, cast
 
 from aws_cdk import Annotations, Stack, Token
@@ -53,10 +54,10 @@ class Caller:
         )
         return f"arn:{self._stack.partition}:iam::{self._stack.account}:{kind}{self._resource.path or '/'}{name}"
 
-    def admit(self, deployment: str, routes: str) -> None:
-        """Allow it `execute-api:Invoke` on these routes, or warn that its owner has to."""
+    def admit(self, deployment: str, routes: Sequence[str], purpose: str = "") -> None:
+        """Allow it `execute-api:Invoke` on these routes, or warn that its owner has to. Each purpose has a policy."""
         # CloudFormation deletes an inline policy by name, so two logical ids must never share one.
-        key = hashlib.sha256(f"{self._kit.node.path} {self._path}".encode()).hexdigest()[:8]
+        key = hashlib.sha256(f"{self._kit.node.path} {self._path}{purpose}".encode()).hexdigest()[:8]
         scope = self._home if self._in_other_stack else self._kit
         if scope.node.try_find_child(f"Caller{key}") or "AWSReservedSSO_" in self._arn:  # IAM refuses to change those
             return
@@ -65,7 +66,7 @@ class Caller:
         made = policy.node.default_child
         assert isinstance(made, iam.CfnPolicy)
         if any(Stack.of(scope).resolve(holders) for holders in (made.roles, made.users)):
-            permit(policy, [allow("execute-api:Invoke", routes)])
+            permit(policy, [allow("execute-api:Invoke", *routes)])
         else:
             Annotations.of(self._kit).add_warning_v2(
                 "stepward:immutableCaller",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import redirect_stdout
@@ -15,16 +16,18 @@ from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_lambda_event_sources as event_sources
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from stepward.api.callers import RIGHTS
 from stepward.values.hints import suggest
 from stepward_infra.cdk.bundles import KIT_FUNCTIONS
 from stepward_infra.cdk.callers import Caller
-from stepward_infra.cdk.gateway import Gateway
+from stepward_infra.cdk.gateway import SIGNAL_PATHS, Gateway
 from stepward_infra.cdk.lambdas import KEEP_APPENDING_ROLE, VERSION_FLAGS, Lambdas, environment
 from stepward_infra.cdk.machines import create_machines, invoking
 from stepward_infra.cdk.models import model_rights, model_warnings, require_models
@@ -33,6 +36,7 @@ from stepward_infra.cdk.options import JwtAuth, ToolProps, require
 from stepward_infra.cdk.quotas import Quotas
 from stepward_infra.cdk.rights import Place, Rights, allow
 from stepward_infra.cdk.sandbox import Sandbox
+from stepward_infra.cdk.sources import FileSource, Folder, check_consumer, event_key
 from stepward_infra.cdk.storage import Storage
 from stepward_infra.compiler.build import Compiled, compile_project
 from stepward_infra.deployments import DEPLOYMENT_OUTPUT, DEPLOYMENT_TAG, URL_OUTPUT
@@ -46,6 +50,7 @@ class Stepward(Construct):
         callbacks: Whether hooks get links that decide an approval, and the API has routes for them.
         self_approval: Whether whoever started a run may approve its calls.
         tools: Settings for the tools' Lambdas, by name.
+        file_sources: Buckets that a run may be given files from, each alone or as `(bucket, "folder/")`.
         retention_days: Delete runs, and their archived ledgers, this long after they end. By default, never.
         archive_lock: Object Lock for archived ledgers.
         topic: Is sent each approval request, with its link, and the alarms.
@@ -73,6 +78,7 @@ class Stepward(Construct):
         callbacks: bool = True,
         self_approval: bool = False,
         tools: Mapping[str, ToolProps] | None = None,
+        file_sources: Sequence[FileSource] = (),
         retention_days: int | None = None,
         archive_lock: s3.ObjectLockRetention | None = None,
         topic: sns.ITopic | None = None,
@@ -91,12 +97,14 @@ class Stepward(Construct):
             require(
                 not (given and given.fifo), f"{option} is a FIFO topic, which alarms cannot use; pass a standard one"
             )
+        self._folders = Folder.all_of(file_sources)
         self._compiled = compiled = _compile(Path(root))
         self._auth, self._tools = auth, dict(tools or {})
         for name, props in self._tools.items():
             _require_known("tool", name, compiled.tools)
             require(isinstance(props, ToolProps), f"tools[{name!r}] must be a ToolProps")
         self._principals: dict[str, dict[str, list[str]]] = {}
+        self._queues: dict[str, dict[str, str | None]] = {}
 
         #: The `service` of its logs and metrics, and the value of its resources' tag.
         self.name = Names.unique_resource_name(self, max_length=64, separator="-", allowed_special_characters="-")
@@ -141,7 +149,8 @@ class Stepward(Construct):
     def grant(self, principal: iam.IGrantable, *rights: str, groups: Sequence[str] = ()) -> None:
         """Let an IAM role or user, or a Lambda's role, call the API with these rights, and approve for these groups.
 
-        One that another stack defines needs a fixed name, unless its only right is "start".
+        One that another stack defines needs a fixed name, unless its only right is "start". The right "signal",
+        granted alone, admits to no other route.
 
         Example:
             kit.grant(finance_role, "approver", groups=["finance"])
@@ -157,26 +166,63 @@ class Stepward(Construct):
                 if values:
                     granted[key] = sorted({*granted.get(key, ()), *values})
             self._functions["api"].add_environment(*environment(principals=self._principals).popitem())
-        caller.admit(self.name, self.api.arn_for_execute_api())
+        if set(rights) == {"signal"} and not groups:
+            paths = (re.sub(r"\{\w+\}", "*", path) for path in SIGNAL_PATHS)
+            caller.admit(
+                self.name, [self.api.arn_for_execute_api("POST", path, "$default") for path in paths], " signal"
+            )
+        else:
+            caller.admit(self.name, [self.api.arn_for_execute_api()])
 
     def target(
-        self, workflow: str, *, message: Any = None, context: Mapping[str, Any] | None = None, **options: Any
+        self,
+        workflow: str,
+        *,
+        message: Any = None,
+        context: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        files: Sequence[Mapping[str, str]] = (),
+        **options: Any,
     ) -> events.IRuleTarget:
         """An EventBridge target that starts one run for each event, however often that is delivered.
 
         Args:
             message: Text or JSON data, which may hold `EventField`s. By default, the event's `detail`.
+            key: The business key: a path in the event's `detail`, such as "invoice.id", or text with `EventField`s.
+            files: Each a `{"bucket": ..., "key": ...}` in `file_sources`. They may hold `EventField`s.
             options: For `aws_events_targets.LambdaFunction`, such as `dead_letter_queue`.
         """
         _require_known("workflow", workflow, self.machines)
+        named = all(isinstance(each, Mapping) and set(each) == {"bucket", "key"} for each in files)
+        require(named, 'kit.target: files must be a list of {"bucket": ..., "key": ...}')
+        require(self._folders or not files, "kit.target: files come from a bucket, so list it in file_sources")
         start = {
             "workflow": workflow,
             "message": events.EventField.from_path("$.detail") if message is None else message,
             "key": events.EventField.event_id,
             **({"context": dict(context)} if context else {}),
+            **({"business_key": event_key(key)} if key is not None else {}),
+            **({"files": [dict(each) for each in files]} if files else {}),
         }
         event = events.RuleTargetInput.from_object({"start": start})
         return targets.LambdaFunction(self._functions["api"], event=event, **options)
+
+    def consume(self, queue: sqs.IQueue, workflow: str, *, key: str | None = None, **options: Any) -> None:
+        """Start a run for each message of a queue. Only those of a batch that start none are delivered again.
+
+        Args:
+            key: The business key: a path in a message's body, such as "invoice.id".
+            options: For `SqsEventSource`, such as `batch_size`. By default `max_concurrency` is 10, so that a backlog
+                leaves Lambdas for the runs that it starts.
+        """
+        _require_known("workflow", workflow, self.machines)
+        check_consumer(self, queue, key)
+        require(queue.queue_arn not in self._queues, f"kit.consume: {queue.node.path} already starts a workflow")
+        require("report_batch_item_failures" not in options, "kit.consume: report_batch_item_failures is always on")
+        self._queues[queue.queue_arn] = {"workflow": workflow, "key": key}
+        api, options = self._functions["api"], {"max_concurrency": 10, **options}
+        api.add_environment(*environment(queues=self._queues).popitem())
+        api.add_event_source(event_sources.SqsEventSource(queue, report_batch_item_failures=True, **options))
 
     def _make_rights(self, *, retention: bool) -> Rights:
         stack, storage = Stack.of(self), self.storage
@@ -228,6 +274,8 @@ class Stepward(Construct):
         settings = self._settings() | options | {"key_id": self.storage.key.key_id, "machines": arns}
         settings["stage_function"] = stage.current_version.function_arn
         rights = [invoking(stage), invoking(self._functions["policy"]), allow("states:StartExecution", *arns.values())]
+        settings["file_sources"] = [folder.setting for folder in self._folders] or None
+        rights += [statement for folder in self._folders for statement in folder.reading()]
         self._functions["api"] = self._lambdas.kit("api", settings, rights)
 
     def _add_sweeper(self, retention_days: int | None) -> None:

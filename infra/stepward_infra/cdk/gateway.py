@@ -15,6 +15,9 @@ from stepward_infra.cdk.options import JwtAuth
 from stepward_infra.cdk.roles import acknowledge
 from stepward_infra.cdk.storage import RETAINED
 
+#: Where the right `signal` alone admits a caller.
+SIGNAL_PATHS = ("/runs/{run_id}/signals/{name}", "/workflows/{workflow}/signals/{name}")
+
 _LOGGED = {
     "at": "requestTime",
     "request_id": "requestId",
@@ -63,7 +66,15 @@ class Gateway(Construct):
             audience = [auth.audience] if isinstance(auth.audience, str) else list(auth.audience)
             authorizer = authorizers.HttpJwtAuthorizer("Jwt", auth.issuer, jwt_audience=audience)
             # Any one of them admits. With none required, API Gateway would accept an ID token.
-            scopes = [*(f"stepward/{right}" for right in RIGHTS), *auth.scopes]
+            scopes = auth.admitting()
+            for path in SIGNAL_PATHS:  # the other rights too, for the API to say which one is missing
+                self.api.add_routes(
+                    path=path,
+                    methods=[apigateway.HttpMethod.POST],
+                    integration=integration,
+                    authorizer=authorizer,
+                    authorization_scopes=[f"stepward/{right}" for right in RIGHTS],
+                )
         self.api.add_routes(
             path="/{proxy+}", integration=integration, authorizer=authorizer, authorization_scopes=scopes
         )

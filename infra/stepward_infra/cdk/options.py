@@ -8,7 +8,11 @@ from aws_cdk import Token
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_secretsmanager as secretsmanager
 
+from stepward.api.callers import RIGHTS
 from stepward.errors import DefinitionError
+
+#: The most that API Gateway takes on one route.
+ROUTE_SCOPES = 10
 
 
 def require(holds: object, problem: str) -> None:
@@ -66,7 +70,7 @@ class JwtAuth:
 
     Args:
         audience: The `aud` or `client_id` values to accept.
-        scopes: Further scopes that admit a caller, with only the right `start`.
+        scopes: Further scopes that admit a caller, with only the right `start`. Four at most.
         groups_claim: The claim that lists an approver's groups.
 
     Example:
@@ -83,3 +87,9 @@ class JwtAuth:
         require(secure, "JwtAuth: issuer must be a URL that starts with https://")
         require(self.audience and all(self.audience), "JwtAuth: give at least one audience, such as the client's id")
         require(not isinstance(self.scopes, str), "JwtAuth: scopes must be a list")
+        spare = ROUTE_SCOPES - len(self.admitting())
+        require(spare >= 0, f"JwtAuth: a route takes {ROUTE_SCOPES} scopes, the kit's among them; give {-spare} fewer")
+
+    def admitting(self) -> list[str]:
+        """The scopes for every route but those of signals."""
+        return list(dict.fromkeys([*(f"stepward/{right}" for right in RIGHTS if right != "signal"), *self.scopes]))

@@ -48,7 +48,7 @@ class Quotas:
             return None
         fix = "move long values to a secret or a file"
         if name in ("api", "sweeper"):
-            fix = "it lists every workflow and `kit.grant`, so grant fewer roles, use JwtAuth, or split the project"
+            fix = "it lists every workflow, queue and `kit.grant`: grant fewer roles, use JwtAuth, or split the project"
         return f"the {name} Lambda's environment may reach {size} bytes, and Lambda allows {ENVIRONMENT_BYTES}; {fix}"
 
 

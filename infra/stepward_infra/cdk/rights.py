@@ -9,6 +9,7 @@ from typing import Any, Self, get_args
 
 from stepward.engine.kind import Worker
 from stepward.storage import reservations
+from stepward.storage.files import FILES, UPLOADS
 from stepward.storage.proposals import owner
 from stepward_infra.deployments import DEPLOYMENT_TAG, TOOL_TAG
 
@@ -60,7 +61,8 @@ class Rights:
         ]
 
     def _model(self) -> list[Statement]:
-        return [*self._proposing("model"), _items(self.grants, "GetItem", owner("model"))]  # the response cache
+        cache = _items(self.grants, "GetItem", owner("model"))
+        return [*self._proposing("model"), cache, self._objects("GetObject", FILES)]
 
     def _stage(self) -> list[Statement]:
         return [*self._proposing("stage"), *self._reading_vault(), self._kms("Decrypt")]
@@ -100,7 +102,8 @@ class Rights:
             _items(self.grants, "PutItem Query", reservations.OWNER),
             _items(self.index, "GetItem", "wait", "callback"),
             self._lists("listed", "principal", "attention"),
-            self._objects("PutObject", "manifests"),
+            self._objects("PutObject", "manifests", UPLOADS, FILES),  # a presigned URL has its signer's rights
+            self._objects("GetObject", UPLOADS),
             _WAKING,
         ]
 
@@ -176,7 +179,13 @@ class Rights:
         return [_items(self.vault, "GetItem", "key"), _items(self.vault, "Query", "values")]
 
     def _erasing(self) -> list[Statement]:
-        return [_items(self.vault, "DeleteItem", "key", "values"), _items(self.index, "GetItem PutItem", "family")]
+        listed = {"StringLike": {"s3:prefix": [f"{FILES}/*", f"{UPLOADS}/*"]}}
+        return [
+            _items(self.vault, "DeleteItem", "key", "values"),
+            _items(self.index, "GetItem PutItem", "family"),
+            self._objects("DeleteObject DeleteObjectVersion", FILES, UPLOADS),
+            allow("s3:ListBucketVersions", self.bucket, condition=listed),
+        ]
 
     def _purging(self) -> list[Statement]:
         listed = {"StringLike": {"s3:prefix": ["runs/*", "tools/*", "proposals/*"]}}

@@ -6,6 +6,7 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_s3 as s3
 from constructs import Construct
 
+from stepward.storage.files import UPLOAD_DAYS, UPLOADS
 from stepward.storage.tables import TABLES, TableLayout
 from stepward_infra.cdk.options import require
 from stepward_infra.cdk.roles import acknowledge
@@ -31,6 +32,8 @@ class Storage(Construct):
             self, "Key", description="Wraps each Stepward run's key", enable_key_rotation=True, removal_policy=RETAINED
         )
         self.bucket = self._bucket("Bodies")
+        unused = Duration.days(UPLOAD_DAYS)
+        self.bucket.add_lifecycle_rule(prefix=f"{UPLOADS}/", expiration=unused, noncurrent_version_expiration=unused)
         self.archive = self._bucket("Archive", versioned=True, lock=lock)
         if retention_days:
             self.archive.add_lifecycle_rule(

@@ -12,20 +12,12 @@ from stepward.api.callers import Caller
 from stepward.api.resolver import Reply, Resolver, reply
 from stepward.errors import BadInput, Forbidden, Refusal
 from stepward.journal.memory import File
+from stepward.media import MEDIA_TYPES, media_type_of
 from stepward.storage.aws import Aws
 from stepward.storage.files import UPLOAD_DAYS, URL_SECONDS, FileStore, upload_key
 from stepward.views import responses
 
 NAME_CHARS = 255
-
-#: How a file of each type begins.
-_TYPES = {
-    "application/pdf": rb"%PDF-",
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 _HEAD_BYTES = 12
 
 
@@ -44,7 +36,7 @@ class NewFile(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     name: Annotated[str, Field(min_length=1, max_length=NAME_CHARS)]
-    media_type: Annotated[str, Field(max_length=100, description=f"One of {', '.join(_TYPES)}.")]
+    media_type: Annotated[str, Field(max_length=100, description=f"One of {', '.join(MEDIA_TYPES)}.")]
     size: Annotated[int, Field(ge=1, description="In bytes. S3 refuses an upload that is larger.")]
 
 
@@ -78,8 +70,8 @@ class Files:
         self._aws, self._store = aws, FileStore(aws)
 
     def upload(self, caller: Caller, body: NewFile) -> responses.Upload:
-        if body.media_type not in _TYPES:
-            raise Refusal(415, "unsupported_file", f"media_type: must be one of {', '.join(_TYPES)}")
+        if body.media_type not in MEDIA_TYPES:
+            raise Refusal(415, "unsupported_file", f"media_type: must be one of {', '.join(MEDIA_TYPES)}")
         _require_fits("size", body.size, body.media_type)
         file_id, expires_at = f"f{secrets.token_hex(16)}", ledger.timestamp(self._aws.now() + URL_SECONDS)
         post = self._store.presign(upload_key(caller.principal, file_id), _printable(body.name), body.size)
@@ -112,7 +104,7 @@ class Files:
                 raise BadInput("unknown_file", f"{where}: {missing}")
             _require_fits(where, found.size)
             head = found.body.read(_HEAD_BYTES)
-            media_type = next((each for each, sign in _TYPES.items() if re.match(sign, head, re.DOTALL)), None)
+            media_type = media_type_of(head)
             if media_type is None:
                 raise Refusal(415, "unsupported_file", f"{where}: its bytes are not a PDF, PNG, JPEG, GIF or WebP")
             _require_fits(where, found.size, media_type)

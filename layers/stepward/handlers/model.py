@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from stepward import limits, trace
 from stepward.engine.prompt import build_request
 from stepward.engine.step import Step
-from stepward.errors import InvalidValue, ModelError, ModelUnavailable
+from stepward.errors import FormatError, InvalidValue, ModelError, ModelUnavailable
 from stepward.formats import Json
 from stepward.handlers.base import Handler, entry_point, names_in
 from stepward.journal.calls import ProposedCall
@@ -15,6 +16,7 @@ from stepward.journal.facts import Fault, ModelResponded, WorkerFact
 from stepward.models.habits import mended
 from stepward.models.protocol import Model, ModelRequest, ModelResponse, models_in
 from stepward.storage.aws import Aws
+from stepward.storage.files import FileStore
 from stepward.storage.runs import Runs
 from stepward.values.plain import plain
 
@@ -34,7 +36,10 @@ class ModelHandler(Handler):
         name, run = step.stage.model, step.run
         if name not in self._models:
             return _fault(f"functions/model.py has no model named {name!r}")
-        request, trimmed = build_request(step)
+        try:  # if S3 itself fails, the Task is tried again
+            request, trimmed = build_request(step, partial(FileStore(self.aws).read, run.root))
+        except (ModelError, FormatError) as error:
+            return _fault(str(error))
         started = time.perf_counter()
         try:
             response, cached = self._respond(step, request)

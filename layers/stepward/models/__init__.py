@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepward.errors import ModelError, ModelUnavailable
 from stepward.models.protocol import (
+    Attachment,
     Message,
     Model,
     ModelRequest,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from stepward.models.scripted import ScriptedModel
 
 __all__ = [
+    "Attachment",
     "BedrockModel",
     "FallbackModel",
     "Message",

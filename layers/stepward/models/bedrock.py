@@ -44,6 +44,7 @@ class BedrockModel:
         region: By default the Lambda's own.
         cache: Prompt caching, for models that have it: True, or how long to keep it, "5m" or "1h".
         structured_output: Have Bedrock enforce an agent's `output=`, for models that can.
+        citations: Turn citations on for PDFs. Without them Claude is given only a PDF's text, and cannot read a scan.
         additional_fields: The model's own settings, such as `{"thinking": {...}}`.
         timeout: Seconds to wait for the whole reply.
     """
@@ -58,6 +59,7 @@ class BedrockModel:
         endpoint_url: str | None = None,
         cache: bool | Literal["5m", "1h"] = False,
         structured_output: bool = False,
+        citations: bool = False,
         additional_fields: Mapping[str, Any] | None = None,
         timeout: float = settings.READ_TIMEOUT,
     ) -> None:
@@ -75,6 +77,7 @@ class BedrockModel:
         self.endpoint_url = endpoint_url
         self.cache = cache
         self.structured_output = structured_output
+        self.citations = citations
         self.additional_fields = dict(additional_fields or {})
         self.timeout = timeout
 
@@ -85,7 +88,7 @@ class BedrockModel:
         if "Error" in reply:
             if malformed := habits.garbled(reply["Error"].get("Message", ""), request):
                 return malformed
-            raise self._refused(reply)
+            raise self._refused(reply, request)
         reason = reply.get("stopReason")
         text, calls, reasoning = converse.read(reply.get("output", {}).get("message", {}).get("content", []))
         usage = _usage(reply.get("usage", {}))
@@ -104,7 +107,7 @@ class BedrockModel:
         return self._parameters(request, Transcript.of(request, self.model_id))
 
     def _parameters(self, request: ModelRequest, transcript: Transcript) -> Json:
-        messages = converse.write(transcript.messages, bool(request.tools))
+        messages = converse.write(transcript.messages, bool(request.tools), self.citations)
         inference: Json = {"maxTokens": self.max_tokens}
         parameters: Json = {"modelId": self.model_id, "messages": messages, "inferenceConfig": inference}
         if self.temperature is not None:
@@ -122,7 +125,8 @@ class BedrockModel:
             point = {"cachePoint": {"type": "default", **({"ttl": "1h"} if self.cache == "1h" else {})}}
             parameters.get("system", []).append(point)
             messages[-1]["content"].append(point)
-        if self.structured_output and (schema := converse.strict_schema(request.output_schema or {})):
+        cited = self.citations and not all(file.is_image for file in request.files)  # Claude refuses both at once
+        if self.structured_output and not cited and (schema := converse.strict_schema(request.output_schema or {})):
             structure = {"jsonSchema": {"name": "answer", "schema": dumps(schema)}}
             parameters["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
         if self.additional_fields:
@@ -155,13 +159,15 @@ class BedrockModel:
             )
         raise failure
 
-    def _refused(self, response: Json) -> Exception:
+    def _refused(self, response: Json, request: ModelRequest) -> Exception:
         code, metadata = response["Error"].get("Code") or "an error", response["ResponseMetadata"]
         status = 429 if code == "ThrottlingException" else metadata.get("HTTPStatusCode", 0)
         if code in _RETRIED or status in (408, 429) or status >= 500:
             return settings.unavailable(self, code, status, metadata.get("HTTPHeaders", {}).get("retry-after"))
         fix = _FIXES.get(code) or settings.advice(
-            response["Error"].get("Message", ""), "check that the model takes these options, tools and a system prompt"
+            response["Error"].get("Message", ""),
+            request,
+            "check that the model takes these options, tools and a system prompt",
         )
         return ModelError(f"{self} answered {code} (request {metadata.get('RequestId', 'unknown')}): {fix}")
 

@@ -1,23 +1,26 @@
 """Messages as Bedrock's Converse content blocks, and back."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from stepward.formats import Json, dumps
 from stepward.models.habits import without_echoes
-from stepward.models.protocol import Message, ToolCall
+from stepward.models.protocol import Attachment, Message, ToolCall
 
 #: What Converse's structured output takes. Policy checks the rest, whatever the model sends.
 _KEYWORDS = ("type", "description", "enum", "const", "required")
 
 
-def write(messages: Sequence[Message], with_tools: bool) -> list[Json]:
+def write(messages: Sequence[Message], with_tools: bool, citations: bool = False) -> list[Json]:
     """A `Transcript`'s messages. Neighbours of one role are merged, because Converse needs the roles to alternate."""
     turns: list[Json] = []
+    numbers = count(1)
     for message in messages:
         role = "assistant" if message.role == "assistant" else "user"
         blocks = _blocks(message) if with_tools or not (message.calls or message.results) else _told(message)
+        blocks[:0] = [_file(each, numbers, citations) for each in message.files]
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         else:
@@ -33,9 +36,11 @@ def read(content: Sequence[Json]) -> tuple[str, tuple[ToolCall, ...], Json]:
     text, calls = "", []
     layout: list[Json] = []
     for block in without_echoes(content, _call):
-        if "text" in block:
-            text += block["text"]
-            layout.append({"text": len(block["text"])})
+        if "text" in block or "citationsContent" in block:
+            parts = block["citationsContent"].get("content", ()) if "citationsContent" in block else [block]
+            said = "".join(part.get("text", "") for part in parts)
+            text += said
+            layout.append({"text": len(said)})
         elif call := _call(block):
             calls.append(call)
             layout.append({"call": True})
@@ -50,6 +55,15 @@ def read(content: Sequence[Json]) -> tuple[str, tuple[ToolCall, ...], Json]:
 def _call(block: Json) -> ToolCall | None:
     use = block.get("toolUse")
     return None if use is None else ToolCall(use.get("name", ""), use.get("input"), use.get("toolUseId", ""))
+
+
+def _file(file: Attachment, numbers: Iterator[int], citations: bool) -> Json:
+    """A document's name must be unique in the request, and a model may take it for an instruction. So it is ours."""
+    block = {"format": file.media_type.partition("/")[2], "source": {"bytes": file.data}}
+    if file.is_image:
+        return {"image": block}
+    cited = {"citations": {"enabled": True}} if citations else {}
+    return {"document": {**block, "name": f"document-{next(numbers)}", **cited}}
 
 
 def _blocks(message: Message) -> list[Json]:

@@ -1,11 +1,13 @@
 """Any server with OpenAI's chat completions API, such as Ollama, vLLM or llama.cpp."""
 
+import base64
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +17,7 @@ from stepward.models import habits, settings
 from stepward.models.access import access
 from stepward.models.deadline import too_slow, within
 from stepward.models.keys import Secret, is_key
-from stepward.models.protocol import Message, ModelRequest, ModelResponse, ToolCall, Usage
+from stepward.models.protocol import Attachment, Message, ModelRequest, ModelResponse, ToolCall, Usage
 from stepward.models.transcript import Transcript, encodable, estimate
 
 #: The fields in which servers put reasoning that they want back.
@@ -82,7 +84,7 @@ class OpenAIModel:
         if reply.status != 200:
             if malformed := habits.garbled(text, request):
                 return malformed
-            raise self._refused(reply.status, text, reply.headers.get("Retry-After"))
+            raise self._refused(reply.status, text, reply.headers.get("Retry-After"), request)
         with suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
             return self._response(json.loads(habits.with_exact_arguments(text, "arguments")), request, transcript)
         raise ModelUnavailable(f"{self}: the reply is not a chat completion; check base_url, which usually ends in /v1")
@@ -92,10 +94,18 @@ class OpenAIModel:
         return self._body(request, Transcript.of(request, self.model, _call_id))
 
     def _body(self, request: ModelRequest, transcript: Transcript) -> Json:
-        messages = [{"role": "system", "content": encodable(request.system)}] if request.system.strip() else []
+        messages: list[Json] = (
+            [{"role": "system", "content": encodable(request.system)}] if request.system.strip() else []
+        )
         for message in transcript.messages:
             for each in self._messages(message):
                 _append(messages, each)
+            if message.files:
+                messages[-1].setdefault("files", []).extend(message.files)
+        numbers = count(1)
+        for each in messages:
+            if files := each.pop("files", None):  # otherwise it stays text, which is all that some servers take
+                each["content"] = [*(_part(file, numbers) for file in files), {"type": "text", "text": each["content"]}]
         # OpenAI's own newer models refuse `max_tokens`, and some other servers know nothing else.
         hosted = (urlsplit(self.base_url).hostname or "").endswith((".openai.com", ".openai.azure.com"))
         renamed = hosted or "max_completion_tokens" in self.additional_fields
@@ -183,7 +193,7 @@ class OpenAIModel:
             fix = "check that the server is running, and base_url"
             raise ModelUnavailable(f"{self} is out of reach ({type(error).__name__}): {fix}") from None
 
-    def _refused(self, status: int, text: str, retry_after: str | None) -> Exception:
+    def _refused(self, status: int, text: str, retry_after: str | None, request: ModelRequest) -> Exception:
         if status == 429 and "insufficient_quota" in text:
             fix = "the account has no credit left"
         elif status in (408, 409, 425, 429) or status >= 500:
@@ -194,7 +204,7 @@ class OpenAIModel:
         elif status in (404, 405) or status < 400:
             fix = "check the model's name, and base_url, which usually ends in /v1"
         else:
-            fix = settings.advice(text, "check that the server takes these options; its log has the reason")
+            fix = settings.advice(text, request, "check that the server takes these options; its log has the reason")
         return ModelError(f"{self} answered HTTP {status}: {fix}")
 
     def _variable(self) -> str:
@@ -221,6 +231,14 @@ class OpenAIModel:
 def _call(sent: Json) -> ToolCall:
     function = sent["function"]
     return ToolCall(str(function.get("name") or ""), function.get("arguments"), str(sent.get("id") or ""))
+
+
+def _part(file: Attachment, numbers: Iterator[int]) -> Json:
+    """The file's own name is a user's text, which a server might use as a path."""
+    url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
+    if file.is_image:
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"filename": f"document-{next(numbers)}.pdf", "file_data": url}}
 
 
 def _call_id(ours: str) -> str:

@@ -1,7 +1,7 @@
 """What a model adapter is given and returns. Any object with a `complete` method is a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeGuard, runtime_checkable
 
@@ -30,6 +30,20 @@ class ToolResult:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    """A PDF or an image. `name` is a user's text, and `data` has been checked against `sha256`."""
+
+    name: str
+    media_type: str
+    sha256: str
+    data: bytes = field(repr=False)
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+
+@dataclass(frozen=True)
 class Message:
     """A "tool" message follows each assistant message that has calls, with one result for each, in order."""
 
@@ -39,6 +53,8 @@ class Message:
     results: tuple[ToolResult, ...] = ()
     #: The `extra` of the response that this message came from.
     extra: Any = None
+    #: Only a user's message has any, and its text then ends with their names.
+    files: tuple[Attachment, ...] = field(default=(), repr=False)  # stored signatures are bound to the repr
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,10 @@ class ModelRequest:
     #: How many responses the run, and this stage, have recorded so far. A retry has the same numbers.
     turn: int = 0
     stage_turn: int = 0
+
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        return tuple(file for message in self.messages for file in message.files)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from stepward.models.transcript import estimate
 from stepward.values.plain import plain
 
 Turn = Mapping[str, Any]
+Script = Sequence[Turn | Callable[[ModelRequest], Turn]]
 
 _ANSWERS = ("text", "calls", "slots", "intent")
 _KEYS = (*_ANSWERS, "usage", "stop", "extra", "errors")
@@ -31,17 +32,19 @@ _ERRORS: dict[str, Callable[[], Exception]] = {
 class ScriptedModel:
     """Answers turn N of each run with entry N of `turns`, or of `turns[stage]`. `docs/models.md` lists the keys.
 
+    An entry may be a function, which is given the request, with its files, and returns the turn.
+
     Example:
         ScriptedModel([{"calls": [{"name": "find_order", "args": {"order_id": "A-1001"}}]}, {"text": "It shipped."}])
     """
 
-    def __init__(self, turns: Sequence[Turn] | Mapping[str, Sequence[Turn]]) -> None:
+    def __init__(self, turns: Script | Mapping[str, Script]) -> None:
         for stage, script in turns.items() if isinstance(turns, Mapping) else [(None, turns)]:
             where = "model" if stage is None else f"model.{stage}"
             if not isinstance(script, list | tuple):
                 raise DefinitionError(f"{where} must be a list of turns")
             for index, turn in enumerate(script):
-                if problem := _problem(turn):
+                if not callable(turn) and (problem := _problem(turn)):
                     raise DefinitionError(f"{where}[{index}]: {problem}")
         self.turns = turns
         self._attempts: Counter[tuple[str, str, int]] = Counter()
@@ -70,7 +73,11 @@ class ScriptedModel:
                 f"the scripted model has run out of turns: stage {request.stage!r} asks for turn {index + 1}, "
                 f"and the script has {len(script)}. Add a turn to it"
             )
-        return index, script[index]
+        entry = script[index]
+        turn = entry(request) if callable(entry) else entry
+        if callable(entry) and (problem := _problem(turn)):
+            raise ModelError(f"the scripted model's function for turn {index + 1} gave no valid turn: {problem}")
+        return index, turn
 
 
 def _with_tokens(turn: Turn, request: ModelRequest) -> Turn:

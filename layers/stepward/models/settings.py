@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from stepward import limits
 from stepward.errors import DefinitionError, ModelUnavailable
+from stepward.models.protocol import ModelRequest
 
 CONNECT_TIMEOUT = 5
 #: Leaves the model Lambda time to load the run, fetch a key, and record the answer or the failure.
@@ -28,10 +29,22 @@ _ADVICE = {
     r"cach(e|ing)": "it does not take this prompt caching; leave cache out",
     r"response_format|output_?config|json_?schema|grammar": "set structured_output=False",
 }
+#: Tried first, for a request that has files.
+_FILE_ADVICE = {
+    r"citation": "it does not take citations; leave citations out",
+    r"too (long|large)|context (length|size|window)|context_length": (
+        "the files and the conversation are too long for it; send fewer pages, or set max_history on the agent"
+    ),
+    r"document|image|pdf|\bfile|vision|multimodal": (
+        "it refused a file; check that it reads PDFs and images, and that the file is whole, has no password, "
+        "and is within its limits on pages and pixels"
+    ),
+}
 
 
-def advice(message: str, otherwise: str) -> str:
-    return next((fix for sign, fix in _ADVICE.items() if re.search(sign, message[:2000], re.I)), otherwise)
+def advice(message: str, request: ModelRequest, otherwise: str) -> str:
+    known = (_FILE_ADVICE if request.files else {}) | _ADVICE
+    return next((fix for sign, fix in known.items() if re.search(sign, message[:2000], re.I)), otherwise)
 
 
 def unavailable(model: object, reason: str, status: int, retry_after: str | None) -> ModelUnavailable:

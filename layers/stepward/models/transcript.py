@@ -15,6 +15,8 @@ from stepward.values.plain import plain
 
 #: Stands where a provider needs text and there is none.
 NOTHING = "(empty)"
+#: A guess, of about one page.
+_FILE_TOKENS = 1600
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Transcript:
                 taken.add(calls[-1].id)
             asked = messages[-1].calls if message.results else ()
             results = tuple(replace(each, call_id=call.id) for each, call in zip(message.results, asked, strict=True))
-            sent = Message(message.role, message.text, tuple(calls), results, {"stale": stale})
-            prefix.update(ascii(sent).encode())
+            sent = Message(message.role, message.text, tuple(calls), results, {"stale": stale}, message.files)
+            prefix.update("".join((ascii(sent), *(file.sha256 for file in sent.files))).encode())
             messages.append(replace(sent, extra={**own, "stale": stale}))
         return cls(model, messages, prefix.hexdigest())
 
@@ -84,12 +86,10 @@ def _tidied(messages: Sequence[Message]) -> Iterator[Message]:
             results = following.results if following else ()
             yield replace(message, text=text, calls=calls)
             yield Message("tool", results=tuple(_result(call, results[at : at + 1]) for at, call in enumerate(calls)))
-        elif text and message.role != "tool":
-            yield (
-                Message("assistant", text, extra=message.extra)
-                if message.role == "assistant"
-                else Message("user", text)
-            )
+        elif message.role == "assistant" and text:
+            yield Message("assistant", text, extra=message.extra)
+        elif message.role == "user" and (text or message.files):
+            yield Message("user", text or NOTHING, files=message.files)
 
 
 def encodable(data: Any) -> Any:
@@ -110,7 +110,7 @@ def estimate(request: ModelRequest, text: str, calls: Sequence[ToolCall]) -> Usa
     read = len(request.system) + sum(len(tool.description) + len(str(tool.parameters)) for tool in request.tools)
     for message in request.messages:
         read += length(message.text, message.calls) + sum(len(result.text) for result in message.results)
-    return Usage(read // 4 + 1, length(text, calls) // 4 + 1)
+    return Usage(read // 4 + 1 + _FILE_TOKENS * len(request.files), length(text, calls) // 4 + 1)
 
 
 def _name(name: str) -> str:

@@ -15,6 +15,7 @@ from botocore.exceptions import ClientError
 
 from stepward.errors import FormatError
 from stepward.formats import Json
+from stepward.journal.memory import File
 from stepward.ledger import sha256
 from stepward.storage.aws import Aws, error_code
 
@@ -76,12 +77,12 @@ class FileStore:
             self._aws.put_object(f"{FILES}/{root}/{upload}", b"")
         self._aws.put_object(f"{FILES}/{root}/{digest}", data)
 
-    def read(self, root: str, digest: str, size: int) -> bytes:
-        key = f"{FILES}/{root}/{digest}"
+    def read(self, root: str, file: File) -> bytes:
+        key = f"{FILES}/{root}/{file['sha256']}"
         with self.opened(self._bucket, key) as found:
             if found is None:
                 raise FormatError(f"the file {key} is gone from the kit's bucket, or this role may not read it")
-            if found.size != size or sha256(data := found.body.read()) != digest:
+            if found.size != file["size"] or sha256(data := found.body.read()) != file["sha256"]:
                 raise FormatError(f"the file {key} no longer matches its hash in the ledger")
         return data
 

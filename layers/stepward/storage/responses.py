@@ -75,6 +75,7 @@ def _content(request: ModelRequest) -> Json:
             [[call.name, call.args] for call in message.calls],
             [[result.text, result.is_error] for result in message.results],
             {**message.extra, "ids": None} if isinstance(message.extra, dict) else message.extra,
+            *(file.sha256 for file in message.files),
         ]
         for message in request.messages
     ]

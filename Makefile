@@ -105,7 +105,7 @@ lock:
 # Every fault at every point. `make test` runs a seeded share.
 .PHONY: chaos
 chaos: setup
-	STEPWARD_CHAOS=all $(BIN)/pytest -q -n 2 -rP tests/durability/test_chaos.py --show-capture=stdout
+	STEPWARD_CHAOS=all $(BIN)/pytest -q -n 2 -rP tests/durability/test_chaos.py tests/payables/test_chaos.py --show-capture=stdout
 
 # Opt-in: mutation testing of the code that judges, approves, dispatches and restarts.
 .PHONY: mutate

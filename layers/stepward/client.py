@@ -1,21 +1,28 @@
 """`Client`: the HTTP API from Python, with signing and safe retries."""
 
 import json
+import os
 import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from stepward.errors import StepwardError
+from stepward import limits
+from stepward.errors import InvalidValue, StepwardError
 from stepward.formats import Json, dumps
+from stepward.media import media_type_of
 from stepward.values.plain import plain
 
 #: (method, path with its query, headers, body) -> (status, body)
 Transport = Callable[[str, str, dict[str, str], bytes], tuple[int, bytes]]
+#: A file's path, or what the API takes: {"bucket": ..., "key": ...}, or the {"file_id": ...} that `upload` gave.
+FileSource = str | os.PathLike[str] | Mapping[str, str]
 
 _ATTEMPTS = 4
+_PASSING = (0, 429, 500, 502, 503, 504)
 
 
 class ApiError(StepwardError):
@@ -36,6 +43,7 @@ class Client:
         token: A JWT, or a function that returns one, to send instead of a signature.
         on_behalf_of: The user that a backend with the right `delegate` acts for.
         principal: Who to act as on `stepward dev`. A deployed API ignores it.
+        storage: Sends uploads, as `transport` sends the API's requests. It is given a whole URL, and no credentials.
 
     Example:
         client = Client("https://abc123.execute-api.eu-west-1.amazonaws.com")
@@ -53,12 +61,13 @@ class Client:
         region: str | None = None,
         headers: Mapping[str, str] | None = None,
         transport: Transport | None = None,
+        storage: Transport | None = None,
     ) -> None:
         self.url = url.rstrip("/")
         self._token, self._session, self._region = token, session, region
         named = {"On-Behalf-Of": on_behalf_of, "X-Stepward-Principal": principal}
         self._headers = {name: value for name, value in named.items() if value} | dict(headers or {})
-        self._transport = transport or self._http
+        self._transport, self._storage = transport or self._http, storage or self._unsigned
         self._pool: Any = None
 
     def start(
@@ -69,9 +78,26 @@ class Client:
         context: Mapping[str, Any] | None = None,
         breakpoints: Sequence[str] = (),
         idempotency_key: str | None = None,
+        key: str | None = None,
+        files: Sequence[FileSource] = (),
     ) -> Json:
+        """A workflow has at most one run with a business `key`, whoever asks. Paths in `files` are uploaded first."""
         body = {"workflow": workflow, "message": message, "context": context, "breakpoints": list(breakpoints) or None}
-        return self.request("POST", "/runs", body, key=idempotency_key or uuid.uuid4().hex)
+        more = {"key": key, "files": self._attached(files)}
+        return self.request("POST", "/runs", {**body, **more}, key=idempotency_key or uuid.uuid4().hex)
+
+    def upload(self, path: str | os.PathLike[str]) -> dict[str, str]:
+        """Upload a PDF or an image, for the `files` of a start or a message.
+
+        Raises:
+            InvalidValue: The file cannot be read, is too large, or is of another type.
+        """
+        return self._upload(*_read(Path(path)))
+
+    def find(self, workflow: str, key: str) -> Json | None:
+        """The run with this business key, if there is one that the caller may see."""
+        found = next(self.runs(workflow=workflow, key=key), None)
+        return found and self.get(found["run_id"])
 
     def get(self, run_id: str, *, wait: float | None = None, at: int | None = None) -> Json:
         return self.request("GET", _run(run_id), query={"wait": wait, "at": at})
@@ -85,15 +111,19 @@ class Client:
                 return run
 
     def runs(
-        self, *, workflow: str | None = None, status: str | None = None, paused_for: str | None = None
+        self,
+        *,
+        workflow: str | None = None,
+        status: str | None = None,
+        paused_for: str | None = None,
+        key: str | None = None,
     ) -> Iterator[Json]:
-        return self._pages(
-            "/runs", "runs", "cursor", {"workflow": workflow, "status": status, "paused_for": paused_for}
-        )
+        query = {"workflow": workflow, "status": status, "paused_for": paused_for, "key": key}
+        return self._pages("/runs", "runs", "cursor", query)
 
-    def events(self, run_id: str, after: int = -1) -> Iterator[Json]:
-        """The journal's records, exactly as they were hashed."""
-        for record in self._pages(f"{_run(run_id)}/events", "events", "after", {"after": after}):
+    def events(self, run_id: str, after: int = -1, *, wait: float | None = None) -> Iterator[Json]:
+        """The journal's records, exactly as they were hashed. If there is none yet, it may `wait` some seconds."""
+        for record in self._pages(f"{_run(run_id)}/events", "events", "after", {"after": after, "wait": wait}):
             if record["body"] is None:
                 record["body"] = "".join(
                     self._pages(f"{_run(run_id)}/events/{record['seq']}/body", "text", "offset", {})
@@ -103,16 +133,32 @@ class Client:
     def send(
         self,
         run_id: str,
-        message: str,
+        message: str | None = None,
         *,
         idempotency_key: str | None = None,
         confirmation_id: str | None = None,
         relayed: bool = False,
+        files: Sequence[FileSource] = (),
+        answering: int | None = None,
     ) -> Json:
-        """A message that is `relayed` comes from an outer agent, and can confirm no call."""
-        body, key = {"message": message, "confirmation_id": confirmation_id}, idempotency_key or uuid.uuid4().hex
-        headers = {"Stepward-Relayed": "true"} if relayed else {}
-        return self.request("POST", f"{_run(run_id)}/messages", body, key=key, headers=headers)
+        """A message that is `relayed` comes from an outer agent, and can confirm no call.
+
+        `answering` is the `seq` of the run as the user saw it. If a question has been asked since, this is refused.
+        """
+        body = {"message": message, "confirmation_id": confirmation_id, "answering": answering}
+        key, headers = idempotency_key or uuid.uuid4().hex, {"Stepward-Relayed": "true"} if relayed else {}
+        path = f"{_run(run_id)}/messages"
+        return self.request("POST", path, {**body, "files": self._attached(files)}, key=key, headers=headers)
+
+    def signal(self, run_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None) -> Json:
+        """Give a run what it does, or will, `wait_for`: a mapping or a model. Returns only `run_id` and `name`."""
+        return self._signal(_run(run_id), name, data, {}, idempotency_key)
+
+    def signal_by_key(
+        self, workflow: str, key: str, name: str, data: Any = None, *, idempotency_key: str | None = None
+    ) -> Json:
+        """Signal the run that has this business key."""
+        return self._signal(f"/workflows/{quote(workflow, safe='')}", name, data, {"key": key}, idempotency_key)
 
     def approvals(self) -> Iterator[Json]:
         return self._pages("/approvals", "approvals", "cursor", {})
@@ -203,20 +249,53 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> Json:
         """Any route. Fields that are None are left out. Only a GET, or a request with a key, is retried."""
-        text = urlencode(_given(query or {}), quote_via=quote)
-        data = b"" if body is None else dumps(plain(_given(body))).encode()
-        headers = {**self._headers, "Content-Type": "application/json", **(headers or {})}
-        headers |= {"Idempotency-Key": key} if key else {}
-        for attempt in range(_ATTEMPTS if method == "GET" or key else 1):
-            time.sleep(0.2 * (2**attempt - 1))
-            status, raw = self.send_raw(method, f"{path}?{text}" if text else path, headers, data)
-            if status not in (0, 429, 500, 502, 503, 504):
-                break
-        return parse_answer(status, raw, self.url)
+        return self._request(method, path, body and _given(body), query or {}, key, headers or {})
 
     def send_raw(self, method: str, path: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
         """One signed request. The status is 0 if there was no answer."""
         return self._transport(method, path, headers, body)
+
+    def _request(self, method: str, path: str, body: Any, query: Json, key: str, more: Mapping[str, str]) -> Json:
+        text = urlencode(_given(query), quote_via=quote)
+        data = b"" if body is None else dumps(plain(body)).encode()
+        headers = {**self._headers, "Content-Type": "application/json", **more}
+        headers |= {"Idempotency-Key": key} if key else {}
+        attempts = _ATTEMPTS if method == "GET" or key else 1
+        status, raw = _persisting(attempts, self.send_raw, method, f"{path}?{text}" if text else path, headers, data)
+        return parse_answer(status, raw, self.url)
+
+    def _signal(self, target: str, name: str, data: Any, query: Json, key: str | None) -> Json:
+        """Not through `request`: a None in the data is the sender's."""
+        path = f"{target}/signals/{quote(name, safe='')}"
+        return self._request("POST", path, {} if data is None else data, query, key or uuid.uuid4().hex, {})
+
+    def _attached(self, files: Sequence[FileSource]) -> list[Mapping[str, str]] | None:
+        """Nothing is uploaded until every file has been read."""
+        if isinstance(files, str | bytes | os.PathLike | Mapping):
+            raise InvalidValue("files: give a list, even of one file")
+        files = list(files)
+        if not all(isinstance(each, str | os.PathLike | Mapping) for each in files):
+            raise InvalidValue('files: each is a path, {"bucket": ..., "key": ...}, or what `upload` returned')
+        if len(files) > limits.FILES_IN_MESSAGE:
+            raise InvalidValue(f"files: a message may have {limits.FILES_IN_MESSAGE} at most")
+        read = [each if isinstance(each, Mapping) else _read(Path(each)) for each in files]
+        return [each if isinstance(each, Mapping) else self._upload(*each) for each in read] or None
+
+    def _upload(self, name: str, media_type: str, content: bytes) -> dict[str, str]:
+        import urllib3
+
+        asked = {"name": name, "media_type": media_type, "size": len(content)}
+        slot = self.request("POST", "/files", asked, key=uuid.uuid4().hex)  # a repeat only leaves a slot unused
+        if urlsplit(slot["url"]).scheme != "https" and not is_loopback(slot["url"]):
+            raise ApiError(0, "upload_failed", f"{name} was not uploaded: the API gave an address that is not https")
+        form, kind = urllib3.encode_multipart_formdata([*slot["fields"].items(), ("file", ("file", content))])
+        status, raw = _persisting(_ATTEMPTS, self._storage, "POST", slot["url"], {"Content-Type": kind}, form)
+        if not 200 <= status < 300:
+            code = re.search(rb"<Code>(\w+)</Code>", raw)  # the rest may quote the signed form
+            cause = f"answered {status} {code[1].decode() if code else ''}" if status else "cannot be reached"
+            detail = f"{name} was not uploaded: {urlsplit(slot['url']).hostname} {cause}"
+            raise ApiError(status, "upload_failed", detail.strip())
+        return {"file_id": slot["file_id"]}
 
     def _pages(self, path: str, field: str, cursor: str, query: Json) -> Iterator[Any]:
         while True:
@@ -227,14 +306,15 @@ class Client:
             query = {**query, cursor: page["next"]}
 
     def _http(self, method: str, path: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
+        url = self.url + path
+        return self._unsigned(method, url, self._authorised(method, url, headers, body), body)
+
+    def _unsigned(self, method: str, url: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
         import urllib3
 
         self._pool = self._pool or urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=5, read=35))
-        url = self.url + path
         try:
-            response = self._pool.request(
-                method, url, body=body or None, headers=self._authorised(method, url, headers, body)
-            )
+            response = self._pool.request(method, url, body=body or None, headers=headers)
         except urllib3.exceptions.HTTPError as error:
             return 0, type(error).__name__.encode()
         return response.status, response.data
@@ -268,6 +348,32 @@ class Client:
 
 def is_loopback(url: str) -> bool:
     return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+def _read(path: Path) -> tuple[str, str, bytes]:
+    """A file's name, media type and bytes."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InvalidValue(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if (media_type := media_type_of(content)) is None:
+        raise InvalidValue(f"{path} is not a PDF, PNG, JPEG, GIF or WebP")
+    what, most = ("an image", limits.IMAGE_BYTES) if media_type.startswith("image/") else ("a PDF", limits.FILE_BYTES)
+    if len(content) > most:
+        raise InvalidValue(f"{path} is too large: {what} may be {most} bytes at most")
+    return os.fsencode(path.name).decode(errors="replace"), media_type, content
+
+
+def _persisting(
+    attempts: int, send: Transport, method: str, target: str, headers: dict[str, str], body: bytes
+) -> tuple[int, bytes]:
+    for attempt in range(attempts):
+        time.sleep(0.2 * (2**attempt - 1))
+        status, raw = send(method, target, headers, body)
+        if status not in _PASSING:
+            break
+    return status, raw
 
 
 def _given(fields: Json) -> Json:

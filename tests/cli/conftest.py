@@ -51,6 +51,13 @@ def dev(project):
     assert not (project / ".stepward/dev.json").exists()
 
 
+@pytest.fixture(scope="module")
+def own_dev(project):
+    """For a module that has a `project` of its own."""
+    with _serving(["dev"], project) as process:
+        yield process
+
+
 @pytest.fixture
 def serving(project):
     return lambda *args: _serving(args, project)

@@ -41,6 +41,13 @@ As = Annotated[
     str | None, typer.Option("--as", metavar="NAME", rich_help_panel=_PANEL, help="Who to act as, on `stepward dev`.")
 ]
 Wait = Annotated[bool, typer.Option(help="Wait until the run pauses or ends.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option("--file", metavar="PATH", help="A PDF or an image to upload, or s3://BUCKET/KEY."),
+]
+BusinessKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Such as an invoice's number: a workflow has one run for each.")
+]
 
 
 @dataclass(frozen=True)
@@ -166,6 +173,18 @@ def parse_json(text: str | None, option: str, *, mapping: bool = True) -> Any:
     if mapping and not isinstance(value, dict):
         raise StepwardError(f"""{option} takes a JSON object, such as '{{"amount": "50"}}'""")
     return value
+
+
+def parse_files(given: list[str] | None) -> list[str | dict[str, str]]:
+    def source(text: str) -> str | dict[str, str]:
+        if not text.startswith("s3://"):
+            return text
+        bucket, _, key = text.removeprefix("s3://").partition("/")
+        if not (bucket and key):
+            raise StepwardError(f"--file takes a path or s3://BUCKET/KEY, and {text!r} is neither")
+        return {"bucket": bucket, "key": key}
+
+    return [source(each) for each in given or ()]
 
 
 def workflow_names(incomplete: str) -> list[str]:

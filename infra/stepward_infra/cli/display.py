@@ -79,6 +79,10 @@ def status_of(run: Json) -> str:
     return f"paused for {run['paused_for']}" if run["paused_for"] else str(run["status"])
 
 
+def when(timestamp: str) -> str:
+    return timestamp[:19].replace("T", " ")
+
+
 def print_run(run: Json, *, conversation: bool = True, hints: bool = True) -> None:
     """`hints` are the commands that would move it on."""
     status = _styled(one_line(status_of(run)), fg=_COLOURS.get(run["status"]))
@@ -86,6 +90,9 @@ def print_run(run: Json, *, conversation: bool = True, hints: bool = True) -> No
     if conversation:
         for line in _conversation(run)[-20:]:
             print(f"  {line}")
+    for name, text in (("key", run.get("key")), ("files", _files(run.get("files", ()))), ("now", _doing(run))):
+        if text:
+            print(f"  {name}: {one_line(text)}")
     for name in ("state", "slots", "missing_slots", "result"):
         if run[name] not in (None, {}, []):
             print(f"  {name.replace('_', ' ')}: {safe(_text(run[name]), width=2000)}")
@@ -103,8 +110,32 @@ def _conversation(run: Json) -> list[str]:
         (r.get("messages_before", 0), f"{safe(r['name'], width=80)} {r['status']}: {safe(_text(r['data']), width=200)}")
         for r in run["tool_results"]
     ]
-    lines += [(index, f"{each['role']}: {safe(each['content'])}") for index, each in enumerate(run["messages"])]
+    for each in reversed(run.get("remarks", ())):
+        lines.insert(each["results_before"], (each["messages_before"], f"assistant: {safe(each['content'])}"))
+    for index, each in enumerate(run["messages"]):
+        attached = one_line(f"[{_files(each['files'])}]") if each.get("files") else ""
+        lines.append((index, f"{each['role']}: " + " ".join(filter(None, (safe(each["content"]), attached)))))
     return [line for _, line in sorted(lines, key=lambda each: each[0])]
+
+
+def _files(files: Iterable[Json]) -> str:
+    return ", ".join(f"{each['name']} ({each['size']:,} bytes)" for each in files)
+
+
+def _doing(run: Json) -> str:
+    """What the run's status does not say of its activity."""
+    now = run.get("activity") or {}
+    until = f" until {when(now['until'])} UTC" if now.get("until") else ""
+    parts = [
+        now.get("cancelling") and "cleaning up after a cancel",
+        now.get("undoing") and "undoing its effects",
+        now.get("items") and f"{now['items']['done']} of {now['items']['count']} items done",
+        now.get("doing") == "model" and "asking the model",
+        now.get("doing") == "tools" and f"running {', '.join(now['tools'])}",
+        now.get("doing") == "sleeping" and f"sleeping{until}",
+        now.get("signal") and f"waiting{until}",
+    ]
+    return "; ".join(filter(None, parts))
 
 
 def _needs(run: Json) -> Iterator[tuple[str, str]]:
@@ -120,6 +151,9 @@ def _needs(run: Json) -> Iterator[tuple[str, str]]:
         yield f"it waits for its owner to confirm {describe_call(asked)}", f"send {run['run_id']} yes"
     elif run["paused_for"] == "reply":
         yield "it waits for the user's reply", f"send {run['run_id']} TEXT"
+    elif run["paused_for"] == "signal":
+        name = run["activity"]["signal"]
+        yield one_line(f"it waits for the signal {name}"), one_line(f"signal {run['run_id']} {name} --data JSON")
     elif run["paused_for"] in ("breakpoint", "request"):
         yield "it waits to be resumed", f"resume {run['run_id']}"
 
@@ -138,6 +172,8 @@ def cautions(approval: Json) -> Iterator[str]:
     """What an approver could not tell from the call itself."""
     if count := approval.get("already_ran"):
         yield f"{approval['name']} has ALREADY RUN {'once' if count == 1 else f'{count} times'}"
+    if groups := approval.get("escalated_to"):
+        yield f"escalated to {' and '.join(groups)}"
     for each in approval.get("evidence", ()):
         found = ", ".join(f"{path or 'result'} {_text(value)}" for path, value in each["result"].items())
         yield f"checked against {each['name']} {_text(each['args'])}{f': {found}' if found else ''}"

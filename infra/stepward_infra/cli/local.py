@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stepward.errors import StepwardError
+from stepward.values.visible import one_line
 from stepward_infra.cli import display
-from stepward_infra.cli.connection import DEV_FILE, DEV_PORT, parse_json
+from stepward_infra.cli.connection import DEV_FILE, DEV_PORT, BusinessKey, Files, parse_files, parse_json
 
 if TYPE_CHECKING:
     from stepward.hooks import HookEvent
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 AwsProfile = Annotated[
     str | None, typer.Option(metavar="NAME", help="Call Bedrock as this profile. Only the model gets its credentials.")
 ]
+_ANNOUNCED = {"approval_requested": "", "approval_reminder": "reminder: ", "approval_escalated": "escalation: "}
 
 
 @contextmanager
@@ -57,13 +59,16 @@ def run(
     ] = None,
     as_json: display.AsJson = False,
     aws_profile: AwsProfile = None,
+    business_key: BusinessKey = None,
+    files: Files = None,
 ) -> None:
     """Do one run on the local cloud. At a terminal, it asks for what the scenario leaves out.
 
     Example: stepward run events/scenarios/refund.yaml; stepward run support -m "Where is order A-1001?"
     """
     with reporting(as_json):
-        scenario = _scenario(target, {"message": message, "context": parse_json(context, "--context")})
+        given = {"message": message, "context": parse_json(context, "--context"), "key": business_key}
+        scenario = _scenario(target, {**given, "files": parse_files(files) or None})
         with open_cloud(aws_profile=aws_profile) as cloud:
             local = cloud.start(scenario)
             with progress(cloud, local.run_id, enabled=not as_json) as catch_up:
@@ -138,6 +143,11 @@ def _ask(local: "LocalRun") -> bool:
                 if typer.confirm(display.describe_approval(local.pending_approvals[0]), default=None)
                 else local.deny
             )()
+        elif local.paused_for == "signal":
+            name = local.activity["signal"]
+            local.signal(
+                name, parse_json(typer.prompt(f"the data of the signal {one_line(name)}, as JSON"), "a signal")
+            )
         elif local.paused_for == "outcome_unknown":
             local.resolve(typer.confirm("The tool crashed. Did the call happen?", default=None))
         elif local.paused_for == "breakpoint" and typer.confirm(f"Go on into {local.stage}?", default=True):
@@ -168,10 +178,11 @@ def dev(
     from stepward_infra.reports.prices import load_prices
 
     def announce(event: "HookEvent") -> None:
-        if event.name != "approval_requested":
+        if event.name not in _ANNOUNCED:
             return
         link = f"\n  callback: {event.callback_url}" if event.callback_url else ""
-        line = f"{display.describe_approval(event.approval)}\n  stepward approve {event.approval.approval_id}{link}"
+        asked = _ANNOUNCED[event.name] + display.describe_approval(event.approval)
+        line = f"{asked}\n  stepward approve {event.approval.approval_id}{link}"
         data = {
             "event": event.name,
             "run_id": event.run_id,
@@ -188,7 +199,8 @@ def dev(
     ):
         cloud.world.default = cloud.scenario(scenario) if scenario else None
         cloud.world.listeners.append(announce)
-        server.serve(Console(cloud.client(), load_prices(cloud.root), dev=True, otherwise=cloud.http))
+        api = cloud.uploads.served(cloud.http, server.url)
+        server.serve(Console(cloud.client(), load_prices(cloud.root), dev=True, otherwise=api))
         with _address_file(server.url), until_stopped():
             workflows = sorted(cloud.deployment.compiled.manifests)
             ready = {"url": server.url, "workflows": workflows}

@@ -23,6 +23,7 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
         runs.runs,
         runs.show,
         runs.send,
+        runs.signal,
         runs.approvals,
         runs.approve,
         runs.deny,

@@ -23,7 +23,7 @@ Reason = Annotated[str, typer.Option(help="Kept in the ledger.")]
 
 @remote
 def cancel(api: Connection, run_id: RunId, reason: Reason = "") -> None:
-    """Cancel a run. A tool that is already running finishes, and is recorded.
+    """Cancel a run. A tool that is already running finishes, and is recorded. Then its `on_cancel` stage runs.
 
     Example: stepward cancel RUN --reason "The customer withdrew"
     """

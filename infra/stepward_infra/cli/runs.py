@@ -1,4 +1,4 @@
-"""Commands that start runs, read them, reply to them and decide their approvals."""
+"""Commands that start runs, read them, reply to them, signal them and decide their approvals."""
 
 import json
 import sys
@@ -15,7 +15,17 @@ from stepward.journal.state import RunStatus
 from stepward.values.hints import closest
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
-from stepward_infra.cli.connection import Connection, Wait, header, parse_json, remote, workflow_names
+from stepward_infra.cli.connection import (
+    BusinessKey,
+    Connection,
+    Files,
+    Wait,
+    header,
+    parse_files,
+    parse_json,
+    remote,
+    workflow_names,
+)
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Approval = Annotated[
@@ -34,13 +44,17 @@ def start(
     before: Annotated[list[str] | None, typer.Option(metavar="STAGE", help="A breakpoint.")] = None,
     key: Key = None,
     wait: Wait = True,
+    business_key: BusinessKey = None,
+    files: Files = None,
 ) -> None:
     """Start a run.
 
-    Example: stepward start support -m "Refund order A-1001"
+    Example: stepward start support -m "Refund order A-1001";
+    stepward start payables --business-key INV-7 --file invoice.pdf
     """
     state, key = parse_json(context, "--context"), header(key, "--key")
-    api.finish(api.client.start(workflow, message, context=state, breakpoints=before or (), idempotency_key=key), wait)
+    options: Json = {"context": state, "breakpoints": before or (), "key": business_key, "files": parse_files(files)}
+    api.finish(api.client.start(workflow, message, idempotency_key=key, **options), wait)
 
 
 @remote
@@ -52,21 +66,36 @@ def runs(
     status: Annotated[RunStatus | None, typer.Option(metavar="STATUS", help="Only runs with this status.")] = None,
     paused_for: Annotated[Pause | None, typer.Option(metavar="REASON", help="Only runs that wait for this.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
+    business_key: BusinessKey = None,
 ) -> None:
     """List runs, newest first.
 
-    Example: stepward runs --paused-for outcome_unknown
+    Example: stepward runs --paused-for outcome_unknown; stepward runs --workflow payables --business-key INV-7
     """
-    found = list(islice(api.client.runs(workflow=workflow, status=status, paused_for=paused_for), limit))
+    if business_key is not None and workflow is None:
+        raise StepwardError("--business-key needs --workflow: each workflow has its own keys")
+    found = list(
+        islice(api.client.runs(workflow=workflow, status=status, paused_for=paused_for, key=business_key), limit)
+    )
     if workflow is not None and not found:
         _require_workflow(api, workflow)
     if api.as_json:
         return display.print_json({"runs": found})
+    keyed = ["key"] if any(run.get("key") for run in found) else []
     rows = (
-        (r["run_id"], r["workflow"], display.status_of(r), r["stage"], r["principal"], _when(r["created_at"]))
+        (
+            r["run_id"],
+            r["workflow"],
+            display.status_of(r),
+            r["stage"],
+            r["principal"],
+            display.when(r["created_at"]),
+            *(r.get(name, "") for name in keyed),
+        )
         for r in found
     )
-    return display.print_table(("run", "workflow", "status", "stage", "for", "started (UTC)"), rows, empty="No runs.")
+    columns = ("run", "workflow", "status", "stage", "for", "started (UTC)", *keyed)
+    return display.print_table(columns, rows, empty="No runs.")
 
 
 @remote
@@ -93,14 +122,55 @@ def send(
     message: Annotated[str | None, typer.Option("--message", "-m", help="The reply, as an option.")] = None,
     key: Key = None,
     wait: Wait = True,
+    files: Files = None,
+    answering: Annotated[
+        int | None, typer.Option(metavar="SEQ", help="Refuse it if a question has been asked since this record.")
+    ] = None,
 ) -> None:
     """Reply to a run that is waiting for the user.
 
-    Example: stepward send RUN "It is order A-1001"
+    Example: stepward send RUN "It is order A-1001"; stepward send RUN --file receipt.png
     """
-    if (text is None) == (message is None):
+    given = [each for each in (text, message) if each is not None]
+    if len(given) > 1 or not (given or files):
         raise StepwardError("give the reply once: after the run's id, or with -m")
-    api.finish(api.client.send(run_id, text or message or "", idempotency_key=header(key, "--key")), wait)
+    options: Json = {"idempotency_key": header(key, "--key"), "files": parse_files(files), "answering": answering}
+    api.finish(api.client.send(run_id, *given, **options), wait)
+
+
+@remote
+def signal(
+    api: Connection,
+    target: Annotated[
+        str, typer.Argument(metavar="RUN|WORKFLOW", help="The run's id; with --business-key, its workflow.")
+    ],
+    name: Annotated[str, typer.Argument(help="The name that a stage gives to `wait_for`.")],
+    data: Annotated[str | None, typer.Option(metavar="JSON", help="What the signal says.")] = None,
+    business_key: BusinessKey = None,
+    key: Key = None,
+    wait: Wait = True,
+) -> None:
+    """Tell a run of something that it waits for, or will. Whoever may see the run is then shown it.
+
+    Example: stepward signal RUN goods_received --data '{"note": "GRN-88"}';
+    stepward signal payables goods_received --business-key INV-7 --data @receipt.json
+    """
+    said, key = parse_json(data, "--data"), header(key, "--key")
+    if business_key is None:
+        taken = api.client.signal(target, name, said, idempotency_key=key)
+    else:
+        taken = api.client.signal_by_key(target, business_key, name, said, idempotency_key=key)
+    try:
+        run = api.client.get(taken["run_id"]) if wait else None
+    except ApiError as error:  # the signal is taken, so failing now would invite a second one
+        if error.status != 404:
+            display.warn(one_line(f"the run cannot be shown: {error}"))
+        run = None
+    if run:
+        api.finish(run)
+    if api.as_json:
+        return display.print_json(taken)
+    return print(one_line(f"{taken['run_id']} has taken the signal {taken['name']}."))
 
 
 @remote
@@ -119,7 +189,7 @@ def approvals(api: Connection) -> None:
             json.dumps(a["args"], ensure_ascii=False),
             a["reason"] + "".join(f" [{note}]" for note in display.cautions(a)),
             f"{a['votes']} of {a['required']}",
-            _when(a["expires_at"]),
+            display.when(a["expires_at"]),
         )
         for a in found
     )
@@ -150,10 +220,6 @@ def deny(api: Connection, approval: Approval, comment: Comment = None, wait: Wai
     Example: stepward deny APPROVAL --comment "Outside the returns window"
     """
     api.finish(_vote(api, approval, "deny", comment), wait)
-
-
-def _when(timestamp: str) -> str:
-    return timestamp[:19].replace("T", " ")
 
 
 def _require_workflow(api: Connection, name: str) -> None:

@@ -1,25 +1,24 @@
 """`LocalCloud`: a project, running on moto in this process."""
 
 import json
-import runpy
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from stepward.api.business_keys import run_id_of
 from stepward.api.steering import new_run_id
-from stepward.client import Client
-from stepward.errors import DefinitionError, FormatError
+from stepward.client import Client, FileSource
+from stepward.errors import FormatError
 from stepward.formats import Json
 from stepward.hooks import HookEvent
 from stepward.settings import Settings
 from stepward.storage.aws import Aws
 from stepward.values.hints import suggest
 from stepward_infra.compiler.build import Compiled, compile_project
-from stepward_infra.compiler.imports import project_modules
 from stepward_infra.local import output, threads
 from stepward_infra.local.access import LocalAccess
 from stepward_infra.local.boundary import Boundary
@@ -33,7 +32,9 @@ from stepward_infra.local.moto_patches import SharedClients, emulator
 from stepward_infra.local.resources import create_resources
 from stepward_infra.local.run import LocalRun
 from stepward_infra.local.scenario import Scenario, ScenarioError, load_scenario
+from stepward_infra.local.surroundings import set_up, sqs_event
 from stepward_infra.local.timekeeper import Timekeeper
+from stepward_infra.local.uploads import Uploads
 from stepward_infra.local.world import World
 
 ScenarioSource = Scenario | Mapping[str, Any] | str | Path
@@ -67,6 +68,7 @@ class LocalCloud:
         self.time.lambdas = self.lambdas = Lambdas(self.faults, self.time.finished)
         self.time.children = self.children = Children(self.faults, self.time.skip)
         self.world = World(lambda run_id: self.time.load(run_id).root, LocalAccess(aws_profile))
+        self.uploads = Uploads(self.time.now)
         self._settings = replace(Settings(service="local", api_url="http://127.0.0.1"), **settings)
         self._stack = ExitStack()
         self._version = 0
@@ -87,22 +89,13 @@ class LocalCloud:
             self._folder, self._settings = Path(folder), create_resources(self._settings)
             self.time.aws = self.aws = Aws(self._settings, session=SharedClients(), clock=self.time.now)
             try:
+                # Before the project is imported, so that its modules find the tables and variables that `setup` makes.
                 with output.captured(self.lambdas.logs):
-                    self._set_up()
+                    self._settings = set_up(self.root, self._settings)
                 self.deploy()
                 yield
             finally:
                 self._stop()
-
-    def _set_up(self) -> None:
-        """Before the project is imported, so that its modules find the tables and variables that `setup` makes."""
-        file = self.root / "infra" / "local.py"
-        try:
-            with project_modules(self.root):
-                if file.is_file() and (setup := runpy.run_path(str(file)).get("setup")):
-                    setup()
-        except Exception as error:
-            raise DefinitionError(f"infra/local.py: {type(error).__name__}: {error}") from error
 
     def _stop(self) -> None:
         """No thread of ours may outlive the emulator."""
@@ -139,7 +132,18 @@ class LocalCloud:
 
     def http(self, method: str, target: str, headers: dict[str, str], body: bytes) -> tuple[int, dict[str, str], bytes]:
         event = http_event(method, target, headers, body, self._groups_asked_for)
-        return http_response(*self.lambdas.invoke(self.deployment.arn("api"), json.dumps(event).encode()))
+        answer = http_response(*self.lambdas.invoke(self.deployment.arn("api"), json.dumps(event).encode()))
+        self.uploads.note(method, target, answer)
+        return answer
+
+    def enqueue(self, queue: str, *bodies: Mapping[str, Any] | str) -> list[Mapping[str, Any] | str]:
+        """Deliver one batch from a queue that the kit consumes. Returns the bodies that SQS would deliver again."""
+        event = sqs_event(self._settings, queue, bodies)
+        payload, crashed = self.lambdas.invoke(self.deployment.arn("api"), json.dumps(event).encode())
+        if crashed:
+            return list(bodies)
+        failed = {each["itemIdentifier"] for each in json.loads(payload)["batchItemFailures"]}
+        return [body for body, sent in zip(bodies, event["Records"], strict=True) if sent["messageId"] in failed]
 
     def _groups_asked_for(self, path: str) -> list[str]:
         try:
@@ -165,6 +169,7 @@ class LocalCloud:
             principal=principal,
             headers=headers,
             transport=lambda *request: self.http(*request)[::2],
+            storage=lambda _method, _url, *form: self.uploads.receive(*form)[::2],
             **options,
         )
 
@@ -192,16 +197,29 @@ class LocalCloud:
                 raise ScenarioError(
                     f"{field}.{name}: there is no such {kind}; {suggest(name, list(known), 'remove it')}"
                 )
+        signals = sorted({name for stage in manifest.graph.stages for name in stage.signals})
+        for name in {each.name for each in scenario.signals if each.name} - set(signals):
+            raise ScenarioError(f"signals: no stage waits for {name!r}; {suggest(name, signals, 'remove it')}")
         return scenario
+
+    def located(self, files: Sequence[FileSource]) -> list[FileSource]:
+        """A relative path begins at the project's root."""
+        if not isinstance(files, list | tuple):
+            raise ScenarioError("files: give a list, even of one file")
+        return [each if isinstance(each, Mapping) else self.root / each for each in files]
 
     def start(self, source: ScenarioSource) -> LocalRun:
         """Start a scenario's run, and return at once. Its replies and approvals are not played."""
         scenario, key = self.scenario(source), secrets.token_hex(16)
-        self.world.scenarios[new_run_id(scenario.principal, key)] = scenario
+        run_id = run_id_of(scenario.workflow, scenario.key) if scenario.key else new_run_id(scenario.principal, key)
+        if not (scenario.key and self.time.load(run_id).exists):  # a repeat leaves the run its own script
+            self.world.scenarios[run_id] = scenario
         options: Json = {
             "context": scenario.context or None,
             "breakpoints": scenario.breakpoints,
             "idempotency_key": key,
+            "key": scenario.key,
+            "files": self.located(scenario.files),
         }
         view = self.client(scenario.principal).start(scenario.workflow, scenario.message, **options)
         return LocalRun(self, view, scenario)
@@ -213,6 +231,11 @@ class LocalCloud:
     def attach(self, run_id: str) -> LocalRun:
         """A run that was started some other way, once it is at rest."""
         return LocalRun(self, self.client().get(run_id)).wait()
+
+    def find(self, workflow: str, key: str) -> LocalRun | None:
+        """The run with this business key, once it is at rest."""
+        view = self.client().find(workflow, key)
+        return LocalRun(self, view).wait() if view else None
 
     def calls(self, tool: str, run_id: str | None = None) -> list[dict[str, Any]]:
         """The arguments of each time that a tool's code was entered."""
@@ -229,7 +252,7 @@ class LocalCloud:
         return [_parsed(line) for line in list(self.lambdas.logs)]
 
     def advance(self, seconds: float) -> None:
-        """Move every Lambda's clock on. No waiting run is woken: `LocalRun.expire` does that."""
+        """Move every Lambda's clock on. No waiting run is woken: `LocalRun.advance` does that."""
         self.time.offsets[""] += seconds
 
     def sweep(self) -> None:

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from stepward.api.callers import RIGHTS
 from stepward.formats import Json
@@ -16,6 +16,7 @@ def http_event(
 ) -> Json:
     """A payload of format 2.0. `groups` gives the groups of a caller who names none, from the path."""
     url, headers = urlsplit(target), {name.lower(): value for name, value in headers.items()}
+    query = parse_qs(url.query, keep_blank_values=True)
     context: Json = {"stage": "$default", "http": {"method": method, "path": url.path}}
     if not url.path.startswith("/callbacks/"):
         is_vote, named = method == "POST" and url.path.startswith("/approvals/"), headers.get("x-stepward-groups")
@@ -31,7 +32,7 @@ def http_event(
         "routeKey": "$default",
         "rawPath": url.path,
         "rawQueryString": url.query,
-        "queryStringParameters": dict(parse_qsl(url.query)),
+        "queryStringParameters": {name: ",".join(values) for name, values in query.items()},
         "headers": headers,
         "requestContext": context,
         "body": base64.b64encode(body).decode(),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stepward.api.business_keys import run_id_of
 from stepward.api.reading import RUN_ID
 from stepward.formats import Json
 from stepward.handlers.base import Handler
@@ -133,7 +134,7 @@ class Lambdas:
         return bool(waiting)
 
     def _invocation(self, function: Function, event: Json) -> Invocation:
-        run_id = (event.get("cursor") or event.get("call") or {}).get("run_id") or _find_run(event.get("rawPath", ""))
+        run_id = (event.get("cursor") or event.get("call") or {}).get("run_id") or _addressed(event)
         polling = event.get("requestContext", {}).get("http", {}).get("method") == "GET"
         caller = current.get()
         invocation = Invocation(function.name, event, run_id or (caller.run_id if caller else ""), polling)
@@ -172,6 +173,14 @@ class Lambdas:
             invocation.started.set()
             invocation.answer(result, failed)
             self.changed.notify_all()
+
+
+def _addressed(event: Json) -> str:
+    """The run that a request names, by its id or its business key."""
+    path = event.get("rawPath", "")
+    if by_key := re.match(r"/workflows/([^/]+)/signals/", path):
+        return run_id_of(by_key[1], (event.get("queryStringParameters") or {}).get("key", ""))
+    return _find_run(path)
 
 
 def _find_run(text: str) -> str:

@@ -1,19 +1,20 @@
 """`LocalRun`: one run on the local cloud, for scenarios and tests to steer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from stepward import ledger
-from stepward.client import ApiError
+from stepward.client import ApiError, FileSource
 from stepward.errors import StepwardError
 from stepward.formats import Json
 from stepward.ledger import Record
 from stepward.models.protocol import ModelRequest
 from stepward.storage.machine import execution_arn
 from stepward_infra.local import meter
-from stepward_infra.local.scenario import Ballot, Scenario
+from stepward_infra.local.scenario import Ballot, Reply, Scenario, Signal, Step
 from stepward_infra.local.worker import act
 
 if TYPE_CHECKING:
@@ -31,8 +32,11 @@ class LocalRun(Mapping[str, Any]):
         #: The scenario's votes that the API turned down.
         self.refusals: list[ApiError] = []
         self._cloud = cloud
-        self._replies = list(scenario.replies if scenario else ())
-        self._ballots = list(scenario.approvals if scenario else ())
+        #: What the scenario has still to do, by the reason for a pause.
+        self._steps: dict[str, list[Step]] = {}
+        if scenario:
+            self._steps["reply"] = [Reply(message=each) if isinstance(each, str) else each for each in scenario.replies]
+            self._steps |= {"approval": [*scenario.approvals], "signal": [*scenario.signals]}
         self._script = (list(scenario.moves), list(scenario.reports)) if scenario else ([], [])
         self._voters = 0
         self._operator = cloud.client("operator")
@@ -60,24 +64,43 @@ class LocalRun(Mapping[str, Any]):
         return self
 
     def play(self) -> Self:
-        """Give the scenario's replies and votes, for as long as the run asks for them."""
+        """Give the scenario's replies, votes and signals, for as long as the run asks for them."""
         self.wait()
         while True:
-            if self.paused_for == "reply" and self._replies:
-                self.send(self._replies.pop(0))
-            elif self.paused_for == "approval" and self._ballots:
-                try:
-                    self._vote(self._ballots.pop(0))
-                except ApiError as error:
-                    self.refusals.append(error)
-                    self.wait()
+            if steps := self._steps.get(self.paused_for):
+                self._take(steps.pop(0))
             elif self.paused_for == "worker" and act(self._cloud.client(self.principal), self.view, *self._script):
                 self.wait()
             else:
                 return self
 
-    def send(self, text: str) -> Self:
-        self._cloud.client(self.principal).send(self.run_id, text)
+    def _take(self, step: Step) -> None:
+        match step:
+            case Step(cancel=True):
+                self.cancel()
+            case Step(expire=True):
+                self.expire()
+            case Step(wait=timedelta() as span):
+                self.advance(span)
+            case Reply():
+                self.send(step.message, files=step.files)
+            case Signal(name=str(name)):
+                self.signal(name, step.data)
+            case Ballot():
+                try:
+                    self._vote(step)
+                except ApiError as error:
+                    self.refusals.append(error)
+                    self.wait()
+
+    def send(self, text: str | None = None, *, files: Sequence[FileSource] = (), answering: int | None = None) -> Self:
+        self._cloud.client(self.principal).send(
+            self.run_id, text, files=self._cloud.located(files), answering=answering
+        )
+        return self.wait()
+
+    def signal(self, name: str, data: Any = None, *, by: str = "sender") -> Self:
+        self._cloud.client(by, rights=["signal"]).signal(self.run_id, name, data)
         return self.wait()
 
     def approve(self, by: str | None = None, **options: Any) -> Self:
@@ -99,13 +122,35 @@ class LocalRun(Mapping[str, Any]):
         return self.wait()
 
     def expire(self) -> Self:
-        """Let the time pass that the run is prepared to wait."""
-        run = self._cloud.time.load(self.run_id)
-        waiting = [lane for lane in run.live_lanes() if lane.wait]
-        if not waiting:
+        """Let the time pass that the run is prepared to wait. Any reminder and escalation come first."""
+        lane = next((lane for lane in self._cloud.time.load(self.run_id).live_lanes() if lane.wait), None)
+        if not lane or not lane.wait:
             raise StepwardError(f"there is nothing to expire: {self!r}")
-        self._cloud.time.time_out(run, waiting[0])
-        return self.wait()
+        expiries = [call["approval"]["until"] for call in lane.open_approvals() if lane.waits_for("approval")]
+        return self._pass_until(min(expiries, default=lane.wait["until"]), lane.branch)
+
+    def advance(self, time: float | timedelta) -> Self:
+        """Let time pass for this run, in seconds. Each reminder, escalation and timeout in it happens, in order."""
+        seconds = time.total_seconds() if isinstance(time, timedelta) else time
+        if not seconds >= 0:
+            raise StepwardError("time only goes forward")
+        self.wait()
+        return self._pass_until(self._cloud.time.now_for(self.run_id) + seconds)
+
+    def _pass_until(self, moment: float, branch: str | None = None) -> Self:
+        time, ended = self._cloud.time, set[tuple[str, int]]()
+        while True:
+            run = time.load(self.run_id)
+            # Each wait is ended once: one that nothing is parked on would stay due for ever.
+            lanes = [each for each in run.live_lanes() if (each.branch, each.step) not in ended]
+            due = {each.wait["until"]: each for each in lanes if each.wait and branch in (None, each.branch)}
+            if not due or min(due) > moment:
+                time.skip(self.run_id, max(0, moment - time.now_for(self.run_id)))
+                return self.wait()
+            lane = due[min(due)]
+            ended.add((lane.branch, lane.step))
+            time.time_out(run, lane)
+            self.wait()
 
     def resolve(self, happened: bool, data: Any = None, *, call_id: str = "") -> Self:
         """Resolve the oldest unknown outcome, or correct the resolution of `call_id`."""

@@ -1,11 +1,23 @@
-"""A scenario scripts the outside world for one run: the user, the model, the approvers and any tools."""
+"""A scenario scripts the outside world for one run: the user, the model, the approvers, signals and any tools."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from stepward.errors import DefinitionError, InvalidValue, StepwardError
 from stepward.models.scripted import ScriptedModel
@@ -21,8 +33,58 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Ballot(_Strict):
-    decision: Literal["approve", "deny", "expire"]
+def _file(entry: Any) -> Any:
+    if isinstance(entry, str | Path) or (isinstance(entry, dict) and all(type(v) is str for v in entry.values())):
+        return entry
+    raise ValueError("a file is a path, or {bucket, key}")
+
+
+Files = list[Annotated[str | Path | dict[str, str], PlainValidator(_file)]]
+
+
+def _span(entry: Any) -> timedelta:
+    with suppress(TypeError, ValueError, OverflowError):
+        span = entry if isinstance(entry, timedelta) else timedelta(**entry)
+        if span > timedelta(0):
+            return span
+    raise ValueError("give a length of time, such as {days: 3} or {hours: 1, minutes: 30}")
+
+
+class Step(_Strict):
+    """An entry of `replies`, `approvals` or `signals`. In place of an answer, time may pass or the run be cancelled."""
+
+    answers: ClassVar[tuple[str, ...]]
+
+    wait: Annotated[timedelta, PlainValidator(_span)] | None = None
+    expire: bool = False
+    cancel: bool = False
+
+    @model_validator(mode="after")
+    def _one_thing(self) -> Self:
+        answered = any(getattr(self, name) not in (None, []) for name in self.answers)
+        if answered + bool(self.wait) + self.expire + self.cancel != 1:
+            raise ValueError(f"give one of {self.answers[0]}, wait, expire and cancel")
+        return self
+
+
+class Reply(Step):
+    answers = ("message", "files")
+
+    message: str | None = None
+    files: Files = []
+
+
+class Signal(Step):
+    answers = ("name",)
+
+    name: str | None = None
+    data: dict[str, Any] = {}
+
+
+class Ballot(Step):
+    answers = ("decision",)
+
+    decision: Literal["approve", "deny", "expire"] | None = None
     by: str | None = None
     #: By default, every group that the approval asks for.
     groups: list[str] | None = None
@@ -57,9 +119,20 @@ class Report(_Strict):
     detail: str = "scripted; nothing was run"
 
 
-def _shorthand_for(key: str) -> BeforeValidator:
-    """Lets text stand for a mapping with that one key."""
-    return BeforeValidator(lambda entry: {key: entry} if isinstance(entry, str) else entry)
+def _shorthand_for(key: str, *flags: str) -> BeforeValidator:
+    """Lets text stand for a mapping with that one key, or with the flag of that name."""
+
+    def whole(entry: Any) -> Any:
+        return ({entry: True} if entry in flags else {key: entry}) if isinstance(entry, str) else entry
+
+    return BeforeValidator(whole)
+
+
+def _reply(entry: Any) -> str | Reply:
+    """Not a union, which would report each mistake once for each of its members."""
+    if isinstance(entry, dict | Reply):
+        return Reply.model_validate(entry)
+    return TypeAdapter(str).validate_python(entry, strict=True)
 
 
 class Scenario(_Strict):
@@ -67,11 +140,14 @@ class Scenario(_Strict):
     description: str = ""
     message: str | None = None
     context: dict[str, Any] = {}
+    key: str | None = None
+    files: Files = []
     principal: str = "user"
     breakpoints: list[str] = []
     model: Any = None
-    replies: list[str] = []
-    approvals: list[Annotated[Ballot, _shorthand_for("decision")]] = []
+    replies: list[Annotated[str | Reply, PlainValidator(_reply)]] = []
+    approvals: list[Annotated[Ballot, _shorthand_for("decision", "cancel")]] = []
+    signals: list[Annotated[Signal, _shorthand_for("name", "expire", "cancel")]] = []
     tools: dict[str, ToolScript] = {}
     #: For a runbook: its worker's moves, and the result of each command or predicate that it is asked to run.
     moves: list[Annotated[Move, _shorthand_for("to")]] = []
@@ -103,6 +179,7 @@ def load_scenario(source: Scenario | Mapping[str, Any] | str | Path) -> Scenario
         lines = []
         for each in error.errors():
             parts: dict[str, Any] = {"approvals": Ballot, "tools": ToolScript, "moves": Move, "reports": Report}
+            parts |= {"replies": Reply, "signals": Signal}
             shape = parts.get(str(each["loc"][:1] and each["loc"][0]), Scenario)
             line = document.line(each["loc"])
             lines.append(f"{document.file}{f':{line}' if line else ''}: {explain(each, list(shape.model_fields))}")

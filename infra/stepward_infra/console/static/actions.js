@@ -1,9 +1,9 @@
-// Steering a run: reply, resolve, pause, resume, fork and cancel, and looking at its past.
+// Steering a run: reply, signal, resolve, pause, resume, fork and cancel, and looking at its past.
 
 import { get, post } from "./api.js";
 import { ask, choice, field, form, jsonBox, modal, readJson } from "./dialog.js";
 import { button, fill, h, toast } from "./dom.js";
-import { asText, fields, isObject, label, sentence, status } from "./format.js";
+import { asText, date, fields, isObject, label, sentence, status } from "./format.js";
 
 const isOpen = (run) => ["running", "paused"].includes(run.status);
 
@@ -14,7 +14,8 @@ export function actions(current, refresh) {
   return [
     (held || run.status === "failed") && button("primary", "Resume", () => resume(current(), refresh)),
     run.status === "running" && button("", "Pause", () => pause(run, refresh)),
-    isOpen(run) ? button("danger", "Cancel run", () => cancel(run, refresh)) : button("", "Fork", () => fork(current(), 0)),
+    isOpen(run) && !run.activity?.cancelling && button("danger", "Cancel run", () => cancel(run, refresh)),
+    !isOpen(run) && button("", "Fork", () => fork(current(), 0)),
   ];
 }
 
@@ -25,6 +26,9 @@ export function attention(run, refresh) {
     .map((call) => ({ id: call.call_id, draw: () => unknownCard(run, call, refresh) }));
   if (run.paused_for === "reply") {
     cards.push({ id: "reply", shows: [run.messages.slice(-2), run.pending_confirmation], draw: () => replyCard(run, refresh) });
+  }
+  if (run.paused_for === "signal") {
+    cards.push({ id: "signal", shows: run.activity, draw: () => signalCard(run, refresh) });
   }
   if (run.paused_for === "worker" && run.node?.prompt) {
     const draw = () => h("section.card.edge.wait", h("h2", "The worker's task"), h("p.text", run.node.prompt.trim()));
@@ -51,6 +55,24 @@ function replyCard(run, refresh) {
     "section.card.edge.wait",
     last?.role === "assistant" && h("p.said", h("b", "Assistant"), last.content),
     form(field("Your reply", message), h("button.primary", "Send"), send),
+  );
+}
+
+function signalCard({ run_id, activity: { signal, until } }, refresh) {
+  function give() {
+    const data = jsonBox('{"reference": "R-17"}');
+    ask({
+      title: `Signal: ${label(signal)}`,
+      content: [h("p", "The run takes this as if the system that it waits for had sent it."), field("Data", data, "As JSON.")],
+      action: "Send",
+      send: (key) => post(`/runs/${run_id}/signals/${signal}`, readJson(data, "The data") ?? {}, key).then(refresh),
+    });
+  }
+  return h(
+    "section.card.edge.wait",
+    h("h2", `Waiting for “${label(signal)}”`),
+    h("p", "It waits until ", date(until), "."),
+    h("div.buttons", button("", "Send the signal", give)),
   );
 }
 
@@ -101,7 +123,7 @@ function cancel(run, refresh) {
   const reason = h("input", { maxlength: 4000 });
   ask({
     title: "Cancel this run?",
-    content: [h("p", "A tool that is already running finishes. Nothing else runs."), field("Reason (optional)", reason)],
+    content: [h("p", "A tool that is already running finishes. Nothing else runs but the workflow's clean-up, if it has one."), field("Reason (optional)", reason)],
     action: "Cancel run",
     tone: "danger",
     send: () => post(`/runs/${run.run_id}/cancel`, { reason: reason.value }).then(refresh),

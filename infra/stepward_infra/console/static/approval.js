@@ -30,6 +30,7 @@ export function approvalCard(approval, refresh, { inRun = false } = {}) {
     (approval.evidence ?? []).map(evidence),
     vaultNote(approval),
     votes(approval),
+    approval.escalated_to?.length > 0 && h("p.notice.wait", `Escalated to ${approval.escalated_to.join(" and ")}, who may now decide too.`),
     h(
       "div.buttons",
       button("good", "Approve", decide("approve")),
@@ -87,7 +88,10 @@ function votes({ votes, voters, required, groups }) {
 
 /** The latest messages and tool results, in the order that they happened. */
 function conversation({ messages, tool_results, principal }) {
-  const said = ({ role, content }) => h("p.said", h("b", role === "user" ? principal : "Assistant"), content);
+  function said({ role, content, files = [] }) {
+    const text = [content, ...files.map(({ name }) => `[${name}]`)].filter(Boolean).join(" ");
+    return h("p.said", h("b", role === "user" ? principal : "Assistant"), text);
+  }
   function result({ name, args, status, data }) {
     const outcome = { ok: "gave", unknown: "has an unknown outcome", denied: "was denied" }[status] ?? "failed";
     const asked = isObject(args) ? Object.entries(args).map(([key, value]) => `${label(key)}: ${asText(value)}`) : [];

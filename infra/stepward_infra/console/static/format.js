@@ -33,6 +33,7 @@ export const clock = (iso) => h("time", { datetime: iso, title: iso }, CLOCK.for
 export const PAUSES = new Map([
   ["approval", "Waiting for approval"],
   ["reply", "Waiting for a reply"],
+  ["signal", "Waiting for a signal"],
   ["outcome_unknown", "Outcome unknown"],
   ["breakpoint", "At a breakpoint"],
   ["request", "Paused"],
@@ -43,6 +44,20 @@ const TONES = { running: "busy", paused: "wait", completed: "good", failed: "bad
 export function status(run) {
   const pause = run.paused_for && (PAUSES.get(run.paused_for) ?? `Waiting for ${run.paused_for.replaceAll("_", " ")}`);
   return h(`span.pill.${TONES[run.status] ?? ""}`, pause || label(run.status));
+}
+
+/** What a run is doing that its status does not say. */
+export function doing({ activity }) {
+  const { doing, tools, until, items, undoing, cancelling } = activity ?? {};
+  const parts = [
+    cancelling && "cleaning up after a cancel",
+    undoing && "undoing its effects",
+    items && `${number(items.done)} of ${count(items.count, "item")} done`,
+    doing === "model" && "asking the model",
+    doing === "tools" && `running ${tools.join(", ")}`,
+    doing === "sleeping" && `sleeping until ${DATE.format(new Date(until))}`,
+  ];
+  return sentence(parts.filter(Boolean).join(" · "));
 }
 
 export const isObject = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;

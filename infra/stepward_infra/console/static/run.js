@@ -4,7 +4,7 @@ import { actions, attention, showRecord } from "./actions.js";
 import { get, story } from "./api.js";
 import { approvalCard, tick } from "./approval.js";
 import { button, h, update, updateEach } from "./dom.js";
-import { asText, count, date, dollars, fields, latency, number, status } from "./format.js";
+import { asText, count, date, doing, dollars, fields, latency, number, status } from "./format.js";
 import { graphPanel } from "./graph.js";
 import { timelinePanel } from "./timeline.js";
 
@@ -42,13 +42,13 @@ export function runView({ refresh }, runId) {
   async function load() {
     run = await get(`/runs/${runId}`);
     body.hidden = false;
-    update(title, [run.status, run.paused_for], () => heading(run));
-    update(buttons, [run.status, run.paused_for], () => actions(() => run, refresh));
+    update(title, [run.status, run.paused_for, run.activity], () => heading(run));
+    update(buttons, [run.status, run.paused_for, run.activity?.cancelling], () => actions(() => run, refresh));
     updateEach(needs, attention(run, refresh), (each) => each.id, (each) => each.draw());
     const card = (approval) => approvalCard(approval, refresh, { inRun: true });
     updateEach(approvals, run.pending_approvals, (each) => each.approval_id, card);
     tick(approvals);
-    update(state, [run.state, run.slots, run.missing_slots], () => stateOf(run, () => showRecord(run, run.seq)));
+    update(state, [run.state, run.slots, run.missing_slots, run.files], () => stateOf(run, () => showRecord(run, run.seq)));
     if (definition?.definition !== run.definition) definition = await pinnedGraph();
     await catchUp();
     update(figures, [run.tokens, told.totals], () => figuresOf(run, told.totals));
@@ -65,10 +65,12 @@ export function runView({ refresh }, runId) {
 }
 
 function heading(run) {
+  const key = run.key ? [" · key ", h("span.code", run.key)] : null;
   const parent = run.parent_run_id && [" · forked from ", h("a.code", { href: `#/runs/${run.parent_run_id}` }, run.parent_run_id)];
   return [
     h("div.title", h("h1", run.workflow), h("span", { role: "status" }, status(run))),
-    h("p.soft", h("span.code", run.run_id), ` · for ${run.principal} · `, date(run.created_at), parent),
+    h("p.soft", h("span.code", run.run_id), key, ` · for ${run.principal} · `, date(run.created_at), parent),
+    doing(run) ? h("p.doing", doing(run)) : null,
   ];
 }
 
@@ -88,10 +90,12 @@ function figuresOf(run, totals) {
 function stateOf(run, browse) {
   const part = (object) => Object.keys(object).length > 0 && fields(object, String);
   const slots = part(run.slots);
+  const file = ({ name, size, sha256 }) => h("p", name, h("span.soft", ` · ${count(size, "byte")}`), h("br"), h("small.code", sha256));
   return [
     h("header", h("h2", "State"), button("link", "At any record", browse)),
     part(run.state) || h("p.soft", "Empty."),
     slots && [h("h3", "Slots"), slots],
+    run.files?.length > 0 && [h("h3", "Files"), run.files.map(file)],
     run.missing_slots.length > 0 && h("p.soft", `Still missing: ${run.missing_slots.map(asText).join(", ")}`),
   ];
 }

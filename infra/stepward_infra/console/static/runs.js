@@ -21,15 +21,16 @@ export function runsView({ refresh }, query) {
     return `#/runs?${new URLSearchParams(merged)}`;
   }
 
-  function filter(name) {
-    function onchange(event) {
+  function narrow(name) {
+    return (event) => {
       // In place, so that the arrow keys can go on through the options.
       history.replaceState(null, "", address({ [name]: event.target.value, cursor: "" }));
       query = new URLSearchParams(location.hash.split("?")[1]);
       refresh();
-    }
-    return h("select", { "aria-label": label(name), onchange });
+    };
   }
+
+  const filter = (name) => h("select", { "aria-label": label(name), onchange: narrow(name) });
 
   function offer(select, name, all, values, text) {
     const chosen = query.get(name);
@@ -38,6 +39,8 @@ export function runsView({ refresh }, query) {
   }
 
   const [byWorkflow, byStatus, byPause] = FILTERS.map(filter);
+  const byKey = h("input", { type: "search", "aria-label": "Business key", placeholder: "Business key", onchange: narrow("key") });
+  byKey.value = query.get("key") ?? "";
   offer(byWorkflow, "workflow", "All workflows", [], String);
   offer(byStatus, "status", "All statuses", STATUSES, label);
   offer(byPause, "paused_for", "Paused or not", [...PAUSES.keys()], (reason) => PAUSES.get(reason) ?? reason);
@@ -49,6 +52,8 @@ export function runsView({ refresh }, query) {
       start.disabled = false;
     }
     const asked = Object.fromEntries([...FILTERS, "cursor"].map((name) => [name, query.get(name) ?? ""]));
+    byKey.style.display = asked.workflow ? "" : "none"; // each workflow has its own keys
+    asked.key = asked.workflow && (query.get("key") ?? "");
     const { items, next } = await list("runs", asked, PAGE);
     if (next) earlier.set(next, asked.cursor);
     updateEach(rows, items, (run) => run.run_id, row);
@@ -64,7 +69,7 @@ export function runsView({ refresh }, query) {
     return 5;
   }
 
-  const head = h("header.head", h("h1", "Runs"), h("div.buttons", byWorkflow, byStatus, byPause, start));
+  const head = h("header.head", h("h1", "Runs"), h("div.buttons", byWorkflow, byKey, byStatus, byPause, start));
   return { title: "Runs", element: h("div.stack", head, rows, foot), load };
 }
 
@@ -75,7 +80,7 @@ function row(run) {
     h(
       "a.row",
       { href: `#/runs/${run.run_id}` },
-      h("span", h("b", run.workflow), h("small.code", run.run_id)),
+      h("span", h("b", run.workflow), h("small.code", run.key ?? run.run_id)),
       h("span", status(run)),
       h("span", h("span.soft", "at "), run.stage),
       h("span", h("span.soft", run.parent_run_id ? "fork, for " : "for "), run.principal),

@@ -2,6 +2,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 from functions.shared.invoices import Invoice, Match, Receipt
+
 from stepward import Agent, ForEach, Transition, Workflow, stage
 
 matcher = Agent(

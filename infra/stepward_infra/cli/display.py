@@ -135,7 +135,7 @@ def _doing(run: Json) -> str:
         now.get("doing") == "sleeping" and f"sleeping{until}",
         now.get("signal") and f"waiting{until}",
     ]
-    return "; ".join(filter(None, parts))
+    return "; ".join(str(part) for part in parts if part)
 
 
 def _needs(run: Json) -> Iterator[tuple[str, str]]:

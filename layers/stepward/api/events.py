@@ -32,7 +32,7 @@ class Events:
         """One that is refused raises, so that Lambda counts it as failed."""
         workflow = start["workflow"]
         try:
-            fields = {name: start[name] for name in ("message", "context", "files") if name in start}
+            fields: Json = {name: start[name] for name in ("message", "context", "files") if name in start}
             fields |= {"key": _key_text(start["business_key"])} if "business_key" in start else {}
             key = f"{workflow} {start['key']}" if start.get("key") else None
             return {"run_id": self._starts.start(_EVENTBRIDGE, _body(workflow, **fields), key).run_id}

@@ -1,5 +1,6 @@
 from functions.shared.books import table
 from functions.shared.invoices import Money, Number, Vendor
+
 from stepward import ToolContext, tool
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from functions.shared.books import table
 from functions.shared.invoices import Line, Money, Number, Order, Reservation
+
 from stepward import ToolContext, ToolError, tool
 
 

@@ -1,5 +1,7 @@
 import json
 
+import boto3
+
 from stepward_infra.local.recording import stored_items
 from support.projects import call, script
 
@@ -65,3 +67,25 @@ def test_the_sweeper_gives_up_on_a_broken_ending_hook_after_a_day(launch):
         cloud.sweep()
         tries.append(len(printed(cloud)))
     assert tries == [9, 10, 10]
+
+
+def test_the_topic_hears_of_an_approval_its_reminder_and_its_escalation_once_each(launch):
+    policy = """
+        @rule
+        def chased(call, run):
+            return Decision.interrupt("r", group="buyers", remind_after=60, escalate_after=120, escalate_to="chiefs")
+    """
+    cloud = launch({"topic_arn": "arn:aws:sns:us-east-1:123456789012:approvals"}, flow=FLOW, policy=policy)
+    sns, sqs = boto3.Session().client("sns"), boto3.Session().resource("sqs")
+    queue = sqs.create_queue(QueueName="inbox")
+    sns.subscribe(
+        TopicArn=sns.create_topic(Name="approvals")["TopicArn"], Protocol="sqs", Endpoint=queue.attributes["QueueArn"]
+    )
+    run = cloud.run(script(call("refund", amount=1), "Done.")).advance(90).advance(3600)
+    notices = [json.loads(each.body) for each in queue.receive_messages(MaxNumberOfMessages=10)]
+    assert [(each["Subject"], json.loads(each["Message"]).get("escalated_to")) for each in notices] == [
+        ("Approval needed: refund", None),
+        ("Approval still needed: refund", None),
+        ("Approval escalated: refund", "chiefs"),
+    ]
+    assert run.approve(groups=["chiefs"]).status == "completed"

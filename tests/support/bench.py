@@ -13,7 +13,7 @@ import sys
 from decimal import Decimal
 from importlib import import_module
 
-from stepward.engine import advance, approvals, confirmations, operators, repeats, resolutions
+from stepward.engine import advance, approvals, confirmations, operators, repeats, resolutions, signals
 from stepward.engine.judge import Judge
 from stepward.engine.prompt import build_request
 from stepward.engine.restart import Restart, require_settled, restart
@@ -158,6 +158,14 @@ class BenchRun:
         fact, call = {"type": "message", "text": text}, self.run.open_confirmation()
         fact = confirmations.as_reply(fact, call, relayed=False) if call else fact
         return self.write(lambda step: step.add(fact)).settle()
+
+    def signal(self, name, **data):
+        def decide(step):
+            signals.require_wanted(step, name)
+            step.add({"type": "signalled", "name": name, "data": data, "by": "sender"})
+
+        self.write(decide)
+        return self.settle() if self.route == "wait" else self
 
     def expire(self):
         self.now = self.run.main.wait["until"]

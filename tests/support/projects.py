@@ -21,7 +21,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from pydantic import BaseModel, Field
 from stepward import Agent, Budget, Decision, Detokenise, Parallel, ToolContext, ToolError, Transition, Workflow
-from stepward import After, Limit, OncePer, on, rule, stage, tool
+from stepward import After, ForEach, Limit, OncePer, on, rule, stage, tool
 """
 _FILES = {
     "flow": "state_machines/flow.py",

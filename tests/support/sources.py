@@ -7,7 +7,7 @@ import pytest
 from stepward_infra.compiler.problems import CompileError
 from stepward_infra.compiler.project import read_graphs
 
-HEADER = "from stepward import Agent, Budget, Parallel, Transition, Workflow, stage\n"
+HEADER = "from stepward import Agent, Budget, ForEach, Parallel, Transition, Workflow, stage\n"
 TOOLS = '''
 from stepward import tool
 

@@ -14,7 +14,7 @@ SOURCES = {
         chat = Agent(instructions="Help.", chat=True)
 
         class Pin(Workflow):
-            @stage
+            @stage()
             async def work(self):
                 await self.ask("PIN?", sensitive=True)
                 return Transition.complete(None)

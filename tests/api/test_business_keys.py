@@ -18,7 +18,7 @@ FLOW = """
             return Transition.complete(None)
 
     class Note(Workflow):
-        @stage
+        @stage()
         async def work(self):
             return Transition.complete(None)
 """

@@ -14,7 +14,7 @@ FLOW = """
             invoice: dict = {}
             amount: int = 0
 
-        @stage
+        @stage()
         async def work(self):
             return Transition.complete(self.message)
 """

@@ -26,7 +26,7 @@ def release(amount: Decimal) -> str:
 ''',
     "policy": """
 @rule(tools=["pay"])
-def large(call):
+def large(call, run):
     day = timedelta(days=1)
     return Decision.interrupt("large", timeout=3 * day, group="clerks", escalate_after=day, escalate_to="controllers")
 """,

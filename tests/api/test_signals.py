@@ -21,7 +21,7 @@ PROJECT = {
                     raise RuntimeError("as asked")
                 return Transition.to("receive")
 
-            @stage
+            @stage()
             async def receive(self):
                 first = await self.wait_for("goods", Receipt, timeout=timedelta(days=3))
                 second = await self.wait_for("goods", Receipt, timeout=timedelta(days=3))
@@ -102,7 +102,7 @@ def test_a_repeat_wakes_a_run_whose_first_request_died(shared, order, dock):
 @pytest.mark.parametrize(
     ("name", "body", "status", "named"),
     [
-        ("godos", {"count": 1}, 422, "goods"),
+        ("godos", {"count": 1}, 404, "goods"),
         ("g" * 101, {"count": 1}, 422, "name"),
         ("goods", {"count": "many", "note": CARD}, 422, "count"),
         ("goods", {}, 422, "count"),
@@ -138,7 +138,8 @@ def test_personal_data_in_a_signal_goes_to_the_vault(shared, order, dock):
     (fact,) = order.facts("signalled")
     token = fact["data"]["note"]
     assert CARD not in json.dumps(order.ledger)
-    assert shared.client().request("POST", f"/runs/{order.run_id}/reveal", {"tokens": [token]})["values"][token] == CARD
+    revealed = shared.client().request("POST", f"/runs/{order.run_id}/reveal", {"tokens": [token]})
+    assert revealed["values"] == {token: CARD.replace(" ", "")}
 
 
 def test_by_key_it_goes_to_the_fork_that_took_over_but_a_repeat_does_not(shared, order, dock):

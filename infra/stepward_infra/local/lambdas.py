@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -179,7 +180,8 @@ def _addressed(event: Json) -> str:
     """The run that a request names, by its id or its business key."""
     path = event.get("rawPath", "")
     if by_key := re.match(r"/workflows/([^/]+)/signals/", path):
-        return run_id_of(by_key[1], (event.get("queryStringParameters") or {}).get("key", ""))
+        with suppress(ValueError):  # the API refuses such a key
+            return run_id_of(by_key[1], (event.get("queryStringParameters") or {}).get("key", ""))
     return _find_run(path)
 
 

@@ -107,7 +107,8 @@ def test_a_message_that_is_overtaken_by_erase_takes_its_files_back(cloud, monkey
     run, keep = cloud.attach(start(cloud, message="Hi")["run_id"]), Files.keep
 
     def late(*args):
-        race(lambda: cloud.client().erase(run.cancel().run_id))
+        client = cloud.client()
+        race(lambda: client.erase(client.wait(client.cancel(run.run_id)["run_id"])["run_id"]))
         keep(*args)
 
     monkeypatch.setattr(Files, "keep", late)
@@ -126,22 +127,23 @@ def test_a_refused_start_keeps_no_file_and_does_not_take_its_key(cloud):
 
 
 def test_limits_on_a_message_and_on_a_run(cloud):
-    most = [pdf(cloud, "a.pdf", "a")] * limits.FILES_IN_MESSAGE
+    files = [pdf(cloud, f"{n}.pdf", "a") for n in range(limits.FILES_IN_RUN)]
+    most = files[: limits.FILES_IN_MESSAGE]
     with refused(422, match=f"files.* {limits.FILES_IN_MESSAGE} "):
         start(cloud, *most, most[0])
     run = cloud.attach(start(cloud, *most)["run_id"])
     with refused(422, match="message, or files"):
         send(cloud, run)
-    while len(run.files) < limits.FILES_IN_RUN:
-        send(cloud, run, *most)
-    with pytest.raises(Exception, match=str(limits.FILES_IN_RUN)):
+    for first in range(len(most), len(files), len(most)):
+        send(cloud, run, *files[first : first + len(most)])
+    with refused(422, "too_many_files", match=str(limits.FILES_IN_RUN)):
         send(cloud, run, pdf(cloud, "b.pdf", "b"))
     assert kept(cloud, run.run_id) == {digest("a")}
 
 
 def test_a_secret_can_have_no_files(cloud):
     run = cloud.attach(start(cloud, workflow="pin")["run_id"])
-    with refused(409, "files_not_wanted"):
+    with refused(409, "files_unread"):
         send(cloud, run, pdf(cloud, "a.pdf", "a"), message="1234")
 
 

@@ -146,7 +146,7 @@ def test_a_run_says_what_it_waits_for_and_until_when(cloud):
 def test_an_approval_shows_its_expiry_and_whom_it_was_escalated_to(cloud):
     run = cloud.run(script({"text": "Paying.", "calls": [call("pay", amount=1)]}))
     assert (hours_to(run, run.activity["until"]), "escalated_to" in run.pending_approvals[0]) == (72, False)
-    assert run.expire().pending_approvals[0]["escalated_to"] == ["controllers"]
+    assert run.advance(24 * 3600).pending_approvals[0]["escalated_to"] == ["controllers"]
     document = cloud.client().request("GET", "/openapi.json")
     jsonschema.validate(run.view, {**document, "$ref": "#/components/schemas/Run"})
 

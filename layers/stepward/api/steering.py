@@ -137,8 +137,8 @@ class Steering:
             if answered[0] != answered[-1]:
                 raise Conflict("confirmation_closed", "the question that this replies to is no longer the open one")
             if body.files:
-                if secret or call:
-                    raise Conflict("files_not_wanted", "the reply to a confirmation, or a secret, can have no files")
+                if secret:
+                    raise Conflict("files_unread", "the run waits for a secret, which cannot carry files")
                 operators.require_room_for(run, len(body.files))
                 fact["files"] = attached.sealed(sealer)
             fact["text"] = self.sealed(run, sealer.token("SECRET", text.strip()) if secret else text, sealer)

@@ -20,6 +20,9 @@ PROJECT = {
 
         class Split(Workflow):
             both = Parallel([Agent(instructions="A."), Agent(instructions="B.")], initial=True)
+
+        class Each(Workflow):
+            each = ForEach(items="lines", agent=Agent(instructions="A."), concurrency=2, initial=True)
     """
 }
 BUSY = (turn(call("look", key="a"), call("look", key="b")), call("refund", amount="1"), "Done.")
@@ -27,6 +30,7 @@ RUNS = {
     "agent": script(*BUSY, approvals=["approve"]),
     "standard": script(*BUSY, approvals=["approve"], workflow="standard"),
     "split": script("Done.", "Done.", workflow="split"),
+    "each": script("Done.", "Done.", workflow="each", context={"lines": ["a", "b"]}),
 }
 
 
@@ -45,7 +49,7 @@ def test_the_ledger_gives_what_both_machines_did(shared, run):
     totals = story(run.ledger, run.run_id, -1, GENESIS, Prices())["totals"]
     assert all(totals[name] == run.usage[name] for name in ("transitions", "express_executions"))
     assert (totals["express_cost"] > 0) == (run.workflow != "standard")
-    waited_for = {"agent": (13, 3), "standard": (0, 0), "split": (10, 2)}[run.workflow]
+    waited_for = {"agent": (13, 3), "standard": (0, 0), "split": (10, 2), "each": (10, 2)}[run.workflow]
     durations = Durations(100, 3000)
     assert express(shared, run, durations).gb_seconds == pytest.approx(durations.ms(*waited_for) / 1000 * EXPRESS_GB)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stepward import ledger
-from stepward.definition.graph import Graph
+from stepward.definition.graph import Graph, branch_of
 from stepward.journal.facts import Routed
 from stepward_infra.compiler.emit import loops
 from stepward_infra.compiler.emit.express import lasts
@@ -60,7 +60,8 @@ def express_of(records: Iterable[ledger.Record], graph: Graph, durations: Durati
             if fact["type"] == "routed":
                 latest[lane] = child = fact.get("child", "")
                 steps[child].append(durations.ms(invocations_in(fact), 0))
-                allowed.setdefault(child, seconds[f"{record['stage']}:{lane}" if lane else record["stage"]])
+                loop = f"{record['stage']}:{branch_of(lane)}" if lane else record["stage"]
+                allowed.setdefault(child, seconds[loop])
             elif fact["type"] == "model_response" and not fact.get("cached"):
                 steps[latest[lane]][-1] += durations.model_ms
     steps.pop("", None)  # those of the Standard machine

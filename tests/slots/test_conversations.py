@@ -161,7 +161,7 @@ def test_a_correction_works_and_a_bad_one_changes_nothing(shared):
         == "I cannot accept that amount: it should be less than or equal to 5000. It stays 200. Hurt: yes or no?"
     )
     assert run.send("Then 300").slots["amount"] == "300"
-    assert said(run) == "Hurt: yes or no?"
+    assert said(run) == "I have changed the amount to 300. Hurt: yes or no?"
 
 
 def test_the_body_never_runs_straight_after_a_value_is_turned_down(shared):

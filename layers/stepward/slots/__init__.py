@@ -1,10 +1,13 @@
 """Collecting typed values over a conversation. Code owns every step; a model only extracts and phrases.
 
-A turn has two passes. `extraction` reads slots and an intent from the user's message, `form` validates each value
-alone, and `wording` makes the next question. `stepward.kinds.collect` runs them in order.
+A turn has two passes. In the first, slots and an intent are read from the user's message: by `answers` if it is one
+value, by `sentences` if code can account for every word, and otherwise by a model, in `extraction`. `form` validates
+each value alone. In the second, `wording` makes the next question. `stepward.kinds.collect` runs them in order.
 """
 
-from stepward.slots.extraction import Extraction, Turn, local_extractor
-from stepward.slots.form import Slot
+from stepward.slots.form import Meanings, Slot
+from stepward.slots.onnx import OnnxExtractor
+from stepward.slots.sentences import local_extractor
+from stepward.slots.turn import Extraction, Turn
 
-__all__ = ["Extraction", "Slot", "Turn", "local_extractor"]
+__all__ = ["Extraction", "Meanings", "OnnxExtractor", "Slot", "Turn", "local_extractor"]

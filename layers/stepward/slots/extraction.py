@@ -1,9 +1,7 @@
-"""Pass 1: the slots and the intent in one message. Code reads it if it is sure, and otherwise a model does."""
+"""Pass 1 by a model, for a message that code is not sure of; and any extractor's values, made ready to validate."""
 
 import re
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -12,23 +10,15 @@ from stepward.errors import InvalidValue
 from stepward.formats import Json, dumps
 from stepward.journal.proposals import Generate
 from stepward.slots import reading
+from stepward.slots.answers import choice_named, plain_digits, trimmed
 from stepward.slots.form import Form, Slot
+from stepward.slots.turn import REFUSE, Extraction, Turn
 from stepward.values.jsontext import json_in, read_json
 from stepward.vault.detectors import TOKEN
 
-REFUSE = "refuse"
-
-_LONGEST = 200
-_LEAD_IN = re.compile(r"(?i)(?:it'?s|it is|it was|that'?s|that is|make it|actually,?|an?|the|on|my [\w ]{1,40}? is) ")
-_TRAILER = re.compile(r"(?i)(?:,? (?:please|thanks|thank you))?[.!]*\Z")
-_REFUSAL = re.compile(
-    r"(?i)(?:no,? )?(?:i refuse|(?:i'd|i would) (?:rather|prefer) not(?: to)?(?: say| answer)?"
-    r"|i (?:don't|do not) want to (?:say|answer|continue|go on))"
-)
-_NONE = ("none", "no", "n/a", "not applicable", "nothing")
-_KEEP = ("keep it", "keep", "leave it", "ok", "okay", "fine", "that's fine", "yes")
 _PLAIN_NUMBER = re.compile(r"-?\d{1,100}(?:\.\d{1,100})?(?:[eE][-+]?\d{1,2})?")
-_NO_ANSWER = object()
+#: Within an email address or a user name.
+_HANDLE = re.compile(r"[^\W\d][._]\w|\w@|[^\W\d]{3}\d")
 #: What a model writes for "not mentioned".
 _PLACEHOLDERS = ("null", "none", "nil", "undefined", "unknown", "n/a", "not provided", "not given", "not specified")
 
@@ -39,120 +29,6 @@ every other slot, and never guess. Use null only where the user says that there 
 Give numbers as plain JSON numbers. Copy a date that is written in digits exactly as it is; give any other as \
 YYYY-MM-DD. Copy each <VAULT:...> token exactly: it stands for a value that you may not see.
 "intent" is null, unless the user also wants one of these:"""
-
-
-@dataclass(frozen=True)
-class Turn:
-    """What an extractor is given. Detected personal data is in tokens."""
-
-    message: str
-    #: The slot that the message answers. None for a message that nobody asked for, such as the first.
-    asked: Slot | None
-    slots: Mapping[str, Slot]
-    #: What has been collected, by dotted name, as JSON data.
-    values: Mapping[str, Any]
-    #: The digressions that the stage allows, each with its description.
-    intents: Mapping[str, str]
-    locale: str | None
-    today: date
-
-
-@dataclass(frozen=True)
-class Extraction:
-    """`slots` are nested or dotted, and not yet validated. `intent` is None, "refuse", or a digression's name."""
-
-    slots: Mapping[str, Any] = field(default_factory=dict)
-    intent: str | None = None
-
-
-def local_extractor(turn: Turn) -> Extraction | None:
-    """Sure only where the whole message, but for a few polite words, is one value. None leaves it to the model."""
-    if len(turn.message) > _LONGEST:
-        return None
-    forms, asked = list(trimmed(turn.message)), turn.asked
-    if asked is None:  # only a choice or a pattern says which slot it is for
-        telling = (slot for slot in turn.slots.values() if slot.kind in ("choice", "pattern"))
-        found = {slot.name: value for slot in telling if (value := _first(slot, forms, turn)) is not _NO_ANSWER}
-        named = len(found) == 1 and not any(TOKEN.fullmatch(each) or each.isdigit() for each in forms)
-        return Extraction(found) if named else None
-    if (value := _first(asked, forms, turn)) is not _NO_ANSWER:
-        return Extraction({asked.name: value})
-    return without_value(turn)
-
-
-def without_value(turn: Turn) -> Extraction | None:
-    """A reply that refuses, keeps the old value, or says that there is none."""
-    if (asked := turn.asked) is None or len(turn.message) > _LONGEST:
-        return None
-    words = _TRAILER.sub("", " ".join(turn.message.split())).lower().replace("’", "'")
-    if _REFUSAL.fullmatch(words):
-        return Extraction(intent=REFUSE)
-    if words in _KEEP and asked.name in turn.values:
-        return Extraction()
-    if words in _NONE:
-        untouched = (g for g in asked.groups if not any(name.startswith(f"{g.name}.") for name in turn.values))
-        absent = asked if asked.nullable else next((group for group in untouched if group.nullable), None)
-        return Extraction({absent.name: None}) if absent else None
-    return None
-
-
-def trimmed(message: str) -> Iterator[str]:
-    """The message, then less and less of what surrounds an answer."""
-    text = " ".join(message.split())
-    if len(text) > _LONGEST:
-        return
-    while True:
-        yield text
-        yield _TRAILER.sub("", text, count=1)
-        if not (lead := _LEAD_IN.match(text.replace("’", "'"))):
-            return
-        text = text[lead.end() :]
-
-
-def _first(slot: Slot, forms: list[str], turn: Turn) -> Any:
-    return next((value for text in forms if (value := _answer(slot, text, turn)) is not _NO_ANSWER), _NO_ANSWER)
-
-
-def _answer(slot: Slot, text: str, turn: Turn) -> Any:
-    value: Any = None
-    if TOKEN.fullmatch(text):
-        return text
-    try:
-        match slot.kind:
-            case "yes_no":
-                value = reading.yes_or_no(text)
-            case "number":
-                value = reading.number(text, turn.locale)
-            case "date":
-                value = reading.day(text, turn.locale, turn.today)
-            case "choice":
-                value = _choice(slot, text)
-            case "pattern":
-                value = next((each for each in _codes(_plain_digits(slot, text)) if slot.matches(each)), None)
-            case "text":
-                is_code = re.fullmatch(r"\S*[\d@]\S*", text) and text[-1] not in ".!?,"
-                value = text if is_code and not TOKEN.search(text) else None
-    except reading.Ambiguous:
-        return text  # a model could only guess: reading it again, `converted` has the user asked
-    return _NO_ANSWER if value is None else value
-
-
-def _choice(slot: Slot, text: str) -> Any:
-    def folded(words: Any) -> str:
-        return re.sub(r"[\s_-]+", " ", str(words)).casefold()
-
-    pairs = [pair for words, value in slot.choices.items() for pair in ((words, value), (str(value), value))]
-    found = [value for words, value in pairs if words == text]
-    found = found or [value for words, value in pairs if folded(words) == folded(text)]
-    return found[0] if found and all(each == found[0] for each in found) else None
-
-
-def _codes(text: str) -> list[str]:
-    """A loose pattern fits a sentence too, so it settles only text that has no ordinary word."""
-    words = text.split()
-    if not any(word.isalpha() and not word.isupper() for word in words) and (len(words) == 1 or not text.isupper()):
-        return [text, text.upper()] if not text.endswith("?") else []
-    return [text.upper()] if len(words) <= 2 and re.search(r"\d", words[0]) and not text.endswith("?") else []
 
 
 def converted(slot: Slot, value: Any, turn: Turn) -> Any:
@@ -171,18 +47,12 @@ def converted(slot: Slot, value: Any, turn: Turn) -> Any:
     if slot.kind == "date":
         return _date(value, turn)
     if slot.kind == "pattern" and isinstance(value, str):
-        return _plain_digits(slot, value)
+        return plain_digits(slot, value)
     if slot.kind in ("text", "pattern") and is_number:
         return str(value)
-    if slot.kind == "choice" and (choice := _choice(slot, str(value))) is not None:
+    if slot.kind == "choice" and (choice := choice_named(slot, str(value))) is not None:
         return choice
     return value
-
-
-def _plain_digits(slot: Slot, text: str) -> str:
-    """A pattern's `\\d` takes the digits of any script. They become 0 to 9, unless the pattern needs the others."""
-    plain = reading.ascii_digits(text)
-    return text if plain == text or (slot.matches(text) and not slot.matches(plain)) else plain
 
 
 def _date(value: Any, turn: Turn) -> str:
@@ -230,6 +100,7 @@ def _schema(form: Form, intents: list[str]) -> Json:
         kinds = [schema, *([{"type": "string"}] if slot.vaulted and schema != {"type": "string"} else [])]
         kinds += [{"type": "null"}] if slot.nullable and slot.kind != "other" else []
         hints = [slot.description, slot.kind == "date" and "A date.", slot.pattern and f"Looks like {slot.pattern}"]
+        hints += [f"{slot.choices[words]}: {meaning.rstrip('.')}." for words, meaning in slot.meanings.items()]
         description = " ".join(hint for hint in hints if hint)
         properties[name] = {"anyOf": kinds} if kinds[1:] else schema
         properties[name] |= {"description": description} if description else {}
@@ -265,11 +136,28 @@ def from_model(text: str, turn: Turn, form: Form) -> Extraction:
     members: Json = {**form.slots, **form.groups}
     if any(value is None and not members[name].nullable for name, value in found.items()):
         found = {name: value for name, value in found.items() if value is not None}  # it means "not mentioned"
-    # A slot that the model only repeats must not undo a validator's change, and a bare value answers what was asked.
-    bare = {each.casefold() for each in trimmed(turn.message)}
     for name, value in list(found.items()):
-        misplaced = turn.asked and name != turn.asked.name and name in form.slots and str(value).casefold() in bare
-        repeated = name in turn.values and str(value) == str(turn.values[name])
-        if repeated or (misplaced and (name in turn.values or form.slots[name].kind == "text")):
+        repeated = name in turn.values and str(value) == str(turn.values[name])  # it would undo a validator's change
+        if repeated or _is_misplaced(name, value, turn):
             del found[name]
     return Extraction(found, intent if isinstance(intent, str) else None)
+
+
+def _is_misplaced(name: str, value: Any, turn: Turn) -> bool:
+    """A bare value answers what was asked, however a model respells it: `sam.sample` is no new name."""
+    slot = turn.slots.get(name)
+    if not turn.asked or not slot or slot is turn.asked or not (name in turn.values or slot.kind == "text"):
+        return False
+    forms = list(trimmed(turn.message))
+    if _parts(str(value)) in map(_parts, forms) or any(len(each.split()) == 1 for each in forms if each.isascii()):
+        return True
+    if slot.kind != "text" or str(value).casefold() in turn.message.casefold().replace(",", " ").rstrip(".!").split():
+        return False
+    handles = [word for word in turn.message.casefold().split() if _HANDLE.search(word)]
+    prose = {part for word in turn.message.casefold().split() if word not in handles for part in _parts(word)}
+    own = [part for part in _parts(str(value)) if part not in prose]
+    return not _HANDLE.search(str(value)) and any(part in handle for part in own for handle in handles)
+
+
+def _parts(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())

@@ -31,6 +31,18 @@ _MARK = get_args(Vaulted)[1]
 
 
 @dataclass(frozen=True, eq=False)
+class Meanings:
+    """What each choice of a slot covers, for a reply that names none of them.
+
+    Example:
+        use: Annotated[Literal["private", "trade"], Meanings({"private": "shopping", "trade": "deliveries"})]
+    """
+
+    #: By the `Literal`'s value, or the enum's member.
+    of: Mapping[Any, str]
+
+
+@dataclass(frozen=True, eq=False)
 class Slot:
     """One leaf of the model, as an extractor sees it."""
 
@@ -48,6 +60,8 @@ class Slot:
     groups: tuple["Group", ...] = field(repr=False)
     info: FieldInfo = field(repr=False)
     schema: Json = field(repr=False)
+    #: Its `Meanings`, by the same words as `choices`.
+    meanings: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
@@ -138,6 +152,7 @@ class Group:
             groups=groups,
             info=info,
             schema=schema,
+            meanings=_meanings(name, info, choices),
         )
 
     def fields(self, schemas: Mapping[str, Any]) -> Any:
@@ -268,12 +283,30 @@ def _bare(annotation: Any) -> Any:
     return Union[tuple(map(stripped, _alternatives(annotation)))]  # noqa: UP007
 
 
-def _is_vaulted(info: FieldInfo) -> bool:
-    def marked(annotation: Any) -> bool:
-        wrapper = get_origin(annotation) in (Annotated, Union, UnionType)
-        return annotation is _MARK or (wrapper and any(map(marked, get_args(annotation))))
+def _marks(*annotations: Any) -> Iterator[Any]:
+    """Each of them, and all that `Annotated` and unions wrap."""
+    for each in annotations:
+        yield each
+        yield from _marks(*get_args(each)) if get_origin(each) in (Annotated, Union, UnionType) else ()
 
-    return any(map(marked, (info.annotation, *info.metadata)))
+
+def _is_vaulted(info: FieldInfo) -> bool:
+    return any(each is _MARK for each in _marks(info.annotation, *info.metadata))
+
+
+def _meanings(name: str, info: FieldInfo, choices: Mapping[str, Any]) -> dict[str, str]:
+    mark = next((each for each in _marks(info.annotation, *info.metadata) if isinstance(each, Meanings)), None)
+    if mark is None:
+        return {}
+    pairs = mark.of.items() if isinstance(mark.of, Mapping) else ()
+    given = {key.value if isinstance(key, Enum) else key: text for key, text in pairs}
+    if not choices:
+        raise DefinitionError(f"slot {name!r} has Meanings, which only an enum or a Literal can have")
+    if given.keys() != set(choices.values()) or not all(isinstance(t, str) and t.strip() for t in given.values()):
+        raise DefinitionError(
+            f"slot {name!r}: Meanings needs some text for each of {list(choices.values())}, and no more"
+        )
+    return {words: given[value] for words, value in choices.items()}
 
 
 def _holds_vaulted(annotation: Any, seen: set[type]) -> bool:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 
+from text_to_num import alpha2digit
+
 LOCALE = re.compile(r"[a-z]{2,3}(?:[-_][A-Z]{2})?")
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 NUMERIC_DATE = re.compile(r"(?<![\d./-])(\d{1,2})([./-])(\d{1,2})\2(\d{4})(?!\d)")
@@ -17,9 +19,21 @@ _POINT_REGIONS = ("CH", "DO", "GT", "HN", "LI", "MX", "NI", "PA", "PE", "PR", "S
 _MONTH_FIRST = ("PH", "PR", "US")
 #: Both orders are in common use there.
 _EITHER_ORDER = ("CA", "ZA")
-_CURRENCY = r"[£$€¥₹]|gbp|usd|eur|pounds?|dollars?|euros?"
+_CURRENCIES = {
+    "dollar": r"\$|usd|dollars?|bucks?",
+    "pound": r"£|gbp|pounds?|quid",
+    "euro": r"€|eur|euros?",
+    "yen": r"¥|jpy|yen",
+    "rupee": r"₹|inr|rupees?",
+    "franc": r"chf|francs?",
+    "peso": r"pesos?",
+}
+_CURRENCY = "|".join(_CURRENCIES.values())
+_SCALE = r"(?:hundred|thousand|million|billion)"
+_IN_WORDS = re.compile(rf"([a-z][a-z -]{{1,120}}?)(?: (?:{_CURRENCY}))?")
+#: "Hundreds" and "thousand" are no exact number, and "twenty and one" may be two.
+_INEXACT = re.compile(rf"^{_SCALE}|s\b|(?<!hundred)(?<!thousand)(?<!illion) and ")
 _AMOUNT = re.compile(rf"(?i)([-+]?)(?:(?:{_CURRENCY}) ?)?(-?)([0-9][0-9.,' ]{{0,60}}?)(?: ?(?:{_CURRENCY}))?")
-_SMALL = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
 _DATES = [
     re.compile(pattern)
@@ -51,10 +65,11 @@ def yes_or_no(text: str) -> bool | None:
 
 def number(text: str, locale: str | None) -> Decimal | None:
     """The locale matters only where both marks give a valid number, as in 1.200."""
-    if text.lower() in _SMALL:
-        return Decimal(_SMALL.index(text.lower()))
-    match = _AMOUNT.fullmatch(" ".join(text.split()))
-    if not match or (match[1] and match[2]):
+    text = " ".join(text.split())
+    if words := _IN_WORDS.fullmatch(text.lower()):
+        return _in_words(words[1])
+    match = _AMOUNT.fullmatch(text)
+    if not match or (match[1] and match[2]) or len(currencies(text)) > 1:
         return None
     sign = "-" if "-" in match[1] + match[2] else ""
     point, comma = (_with_mark(match[3], sign, mark) for mark in ".,")
@@ -65,6 +80,16 @@ def number(text: str, locale: str | None) -> Decimal | None:
     if "," in match[3]:  # questions are in English unless a locale says otherwise
         return point
     raise Ambiguous(point.normalize(), comma)
+
+
+def _in_words(words: str) -> Decimal | None:
+    words = re.sub(rf"^a (?={_SCALE})", "one ", words)
+    digits = "" if _INEXACT.search(words) else alpha2digit(words, "en", 0)
+    return Decimal(digits) if re.fullmatch(r"(?:0|[1-9]\d*)(?:\.\d+)?", digits) else None
+
+
+def currencies(text: str) -> set[str]:
+    return {name for name, signs in _CURRENCIES.items() if re.search(rf"(?i)(?<![a-z])(?:{signs})(?![a-z])", text)}
 
 
 def number_as_written(value: int | Decimal, message: str, locale: str | None) -> int | Decimal:

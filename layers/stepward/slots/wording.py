@@ -18,6 +18,8 @@ TEMPLATES = {
     "conflict": "Those details do not fit together: {reason}.",
     "ambiguous": "That {label} could mean {choices}.",
     "alone": "Please send only the {label}. If that was it, put it in double quotes.",
+    "changed": "I have changed the {label} to {value}.",
+    "replaced": "I have changed the {label}.",
     "kept": "It stays {value}.",
     "missed": "Sorry, I did not get that.",
 }

@@ -13,8 +13,9 @@ from stepward.kinds.code.body import collected_models, without
 from stepward.kinds.collect import confidential
 from stepward.kinds.collect.sheet import Problem, Sheet
 from stepward.slots import extraction, reading, wording
-from stepward.slots.extraction import REFUSE, Extraction, Turn, local_extractor
 from stepward.slots.form import Slot, form_of, nest
+from stepward.slots.sentences import local_extractor
+from stepward.slots.turn import REFUSE, Extraction, Turn
 from stepward.vault.detectors import TOKEN
 from stepward.vault.sealer import Sealer
 
@@ -115,7 +116,9 @@ class Collector:
 
     def _respond(self, found: Extraction, turn: Turn, *, replied: bool) -> CodeProposal | Progress:
         sheet, form = self._sheet, self._form
+        before = dict(sheet.values)
         sheet.take(found.slots, turn)
+        corrected = [name for name in before if name in form.slots and sheet.values.get(name) != before[name]]
         digression = found.intent if found.intent in turn.intents else None
         refused = found.intent in (REFUSE, "refusal") and not digression
         asked = turn.asked.name if turn.asked else None
@@ -131,14 +134,15 @@ class Collector:
             )
             return FallingBack(kind="fallback", edge=edge, message=message, **self._progress({}))
         words = wording.Wording(self._options, self._stored(final=False) | self._own(), self._step.run.state)
-        preface = " ".join(self._explain(words, problem) for problem in sheet.problems)
+        lines = [self._acknowledge(words, form.slots[name]) for name in corrected if name in sheet.values]
+        preface = " ".join([*lines, *(self._explain(words, problem) for problem in sheet.problems)])
+        said = Progress(say=[preface]) if preface else Progress()
         if digression:
-            said = Progress(say=[preface]) if preface else Progress()
             return Exiting(kind="exit", exit="digress", value=digression, **(said | self._progress({"asked": asked})))
         missing = form.missing(sheet.values)
         due = [each.slot.name for each in sheet.problems if each.slot.name in missing] + self._again + missing
         if not due:
-            return self._progress({"done": True})
+            return said | self._progress({"done": True})
         slot = form.slots[due[0]]
         if replied and not preface and slot.name == asked and sheet.values == turn.values:
             preface = words.line("missed", slot)
@@ -156,6 +160,10 @@ class Collector:
             told_is_enough = missing and name in values and problem.template != "ambiguous"
             if not told_is_enough and name not in missing and name not in self._again:
                 self._again.append(name)
+
+    def _acknowledge(self, words: wording.Wording, slot: Slot) -> str:
+        value = self._sheet.values[slot.name]
+        return words.line("replaced", slot) if slot.vaulted else words.line("changed", slot, value=value)
 
     def _explain(self, words: wording.Wording, problem: Problem) -> str:
         slot, values = problem.slot, self._sheet.values

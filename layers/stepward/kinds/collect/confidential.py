@@ -9,8 +9,9 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from stepward.slots import reading
-from stepward.slots.extraction import REFUSE, Extraction, Turn, local_extractor, trimmed, without_value
+from stepward.slots.answers import bare_answer, trimmed, without_value
 from stepward.slots.form import Slot
+from stepward.slots.turn import REFUSE, Extraction, Turn
 from stepward.vault.detectors import TOKEN, category_of
 
 #: Words of conversation, without apostrophes. A reply that has one is more than a value.
@@ -59,7 +60,7 @@ def read(slot: Slot, turn: Turn, mask: Callable[[str], str]) -> Extraction | Dou
         return Extraction({slot.name: token if TOKEN.fullmatch(token := mask(quoted)) else quoted})
     masked = replace(turn, message=mask(reply))
     is_text = slot.kind in ("text", "pattern")
-    if found := (_exact(slot, reply, masked.message) or without_value(masked)) if is_text else local_extractor(masked):
+    if found := (_exact(slot, reply, masked.message) or without_value(masked)) if is_text else bare_answer(masked):
         return found
     if _REFUSAL.fullmatch(reply.replace("’", "'")):
         return Extraction(intent=REFUSE)

@@ -15,8 +15,9 @@ from stepward import limits
 from stepward.errors import Breach, InvalidValue
 from stepward.formats import Json, dumps
 from stepward.slots import reading
-from stepward.slots.extraction import Turn, converted
+from stepward.slots.extraction import converted
 from stepward.slots.form import Form, Slot
+from stepward.slots.turn import Turn
 from stepward.slots.values import decoded
 from stepward.slots.wording import either
 from stepward.values.plain import plain

@@ -1,0 +1,115 @@
+"""A reply that is one value and nothing else, but for a few polite words."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from stepward.slots import reading
+from stepward.slots.form import Slot
+from stepward.slots.turn import LONGEST, REFUSE, Extraction, Turn
+from stepward.vault.detectors import TOKEN
+
+_LEAD_IN = re.compile(r"(?i)(?:it'?s|it is|it was|that'?s|that is|make it|actually,?|an?|the|on|my [\w ]{1,40}? is) ")
+_TRAILER = re.compile(r"(?i)(?:,? (?:please|thanks|thank you))?[.!]*\Z")
+_REFUSAL = re.compile(
+    r"(?i)(?:no,? )?(?:i refuse|(?:i'd|i would) (?:rather|prefer) not(?: to)?(?: say| answer)?"
+    r"|i (?:don't|do not) want to (?:say|answer|continue|go on))"
+)
+_NONE = ("none", "no", "n/a", "not applicable", "nothing")
+_KEEP = ("keep it", "keep", "leave it", "ok", "okay", "fine", "that's fine", "yes")
+
+
+def bare_answer(turn: Turn) -> Extraction | None:
+    if len(turn.message) > LONGEST:
+        return None
+    forms, asked = list(trimmed(turn.message)), turn.asked
+    if asked is None:  # only a choice or a pattern says which slot it is for
+        telling = (slot for slot in turn.slots.values() if slot.kind in ("choice", "pattern"))
+        found = {slot.name: value for slot in telling if (value := _first(slot, forms, turn)) is not None}
+        named = len(found) == 1 and not any(TOKEN.fullmatch(each) or each.isdigit() for each in forms)
+        return Extraction(found) if named else None
+    if (value := _first(asked, forms, turn)) is not None:
+        return Extraction({asked.name: value})
+    return without_value(turn)
+
+
+def without_value(turn: Turn) -> Extraction | None:
+    """A reply that refuses, keeps the old value, or says that there is none."""
+    if (asked := turn.asked) is None or len(turn.message) > LONGEST:
+        return None
+    words = _TRAILER.sub("", " ".join(turn.message.split())).lower().replace("’", "'")
+    if _REFUSAL.fullmatch(words):
+        return Extraction(intent=REFUSE)
+    if words in _KEEP and asked.name in turn.values:
+        return Extraction()
+    if words in _NONE:
+        untouched = (g for g in asked.groups if not any(name.startswith(f"{g.name}.") for name in turn.values))
+        absent = asked if asked.nullable else next((group for group in untouched if group.nullable), None)
+        return Extraction({absent.name: None}) if absent else None
+    return None
+
+
+def trimmed(message: str) -> Iterator[str]:
+    """The message, then less and less of what surrounds an answer."""
+    text = " ".join(message.split())
+    if len(text) > LONGEST:
+        return
+    while True:
+        yield text
+        yield _TRAILER.sub("", text, count=1)
+        if not (lead := _LEAD_IN.match(text.replace("’", "'"))):
+            return
+        text = text[lead.end() :]
+
+
+def _first(slot: Slot, forms: list[str], turn: Turn) -> Any:
+    values = (text if TOKEN.fullmatch(text) else value_of(slot, text, turn) for text in forms)
+    return next((value for value in values if value is not None), None)
+
+
+def value_of(slot: Slot, text: str, turn: Turn) -> Any:
+    """The whole of `text` as a value for the slot, or None."""
+    try:
+        match slot.kind:
+            case "yes_no":
+                return reading.yes_or_no(text)
+            case "number":
+                named, given = reading.currencies(f"{slot.label} {slot.description}"), reading.currencies(text)
+                return None if named and given - named else reading.number(text, turn.locale)
+            case "date":
+                return reading.day(text, turn.locale, turn.today)
+            case "choice":
+                return choice_named(slot, text)
+            case "pattern":
+                return next((each for each in _codes(plain_digits(slot, text)) if slot.matches(each)), None)
+            case "text":
+                is_code = re.fullmatch(r"\S*[\d@]\S*", text) and text[-1] not in ".!?,"
+                return text if is_code and not TOKEN.search(text) else None
+    except reading.Ambiguous:
+        return text  # a model could only guess: reading it again, `converted` has the user asked
+    return None
+
+
+def choice_named(slot: Slot, text: str) -> Any:
+    pairs = [pair for words, value in slot.choices.items() for pair in ((words, value), (str(value), value))]
+    found = [value for words, value in pairs if words == text]
+    found = found or [value for words, value in pairs if folded(words) == folded(text)]
+    return found[0] if found and all(each == found[0] for each in found) else None
+
+
+def folded(words: str) -> str:
+    return re.sub(r"[\s_-]+", " ", words).casefold()
+
+
+def _codes(text: str) -> list[str]:
+    """A loose pattern fits a sentence too, so it settles only text that has no ordinary word."""
+    words = text.split()
+    if not any(word.isalpha() and not word.isupper() for word in words) and (len(words) == 1 or not text.isupper()):
+        return [text, text.upper()] if not text.endswith("?") else []
+    return [text.upper()] if len(words) <= 2 and re.search(r"\d", words[0]) and not text.endswith("?") else []
+
+
+def plain_digits(slot: Slot, text: str) -> str:
+    """A pattern's `\\d` takes the digits of any script. They become 0 to 9, unless the pattern needs the others."""
+    plain = reading.ascii_digits(text)
+    return text if plain == text or (slot.matches(text) and not slot.matches(plain)) else plain

@@ -1,0 +1,195 @@
+"""The values in a sentence, and the slot that each is for."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stepward.slots import english, reading
+from stepward.slots.answers import choice_named, folded, value_of
+from stepward.slots.english import PLAIN, Word, stem
+from stepward.slots.form import Slot
+from stepward.slots.topics import topic_of
+from stepward.slots.turn import Turn
+from stepward.vault.detectors import TOKEN, category_of
+
+#: Words in the longest value: a number that is written out, and its currency.
+_WIDEST = 14
+_EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
+_SIDES = {"from": "from", "to": "to", "into": "to"}
+
+Shape = Literal["number", "money", "date", "choice", "code", "name"]
+#: From a proper name to its kind, such as "town". None if it is no name, or might not be.
+Namer = Callable[[str], str | None]
+
+
+class Unsure(Exception):
+    """The message is for the model. Its argument says why, for whoever is debugging."""
+
+
+@dataclass(frozen=True)
+class Mention:
+    #: Indexes of its words.
+    span: range
+    shape: Shape
+    #: Its value, for each slot that could hold it.
+    readings: Mapping[Slot, Any]
+
+
+class Sentence:
+    """A message as words. Outside it, every word is a full stop."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn, self.words = turn, english.words_of(turn.message)
+
+    def key(self, index: int) -> str:
+        return self.words[index].key if 0 <= index < len(self.words) else "."
+
+    def text(self, span: range) -> str:
+        return self.turn.message[self.words[span[0]].start : self.words[span[-1]].end]
+
+    def before(self, index: int, skipping: frozenset[str]) -> str:
+        return next(key for back in range(index - 1, -2, -1) if (key := self.key(back)) not in skipping)
+
+    def around(self, index: int, ends: frozenset[str]) -> range:
+        """The clause or the sentence that holds a word, with the mark that ends it."""
+        start = next(at for at in range(index, -1, -1) if self.key(at - 1) in ends)
+        return range(start, next(at for at in range(index, len(self.words) + 1) if self.key(at) in ends) + 1)
+
+
+def find(sentence: Sentence, namer: Namer | None) -> Iterator[Mention]:
+    """From left to right, each as long as it can be."""
+    start, count = 0, len(sentence.words)
+    while start < count:
+        spans = (range(start, stop) for stop in range(min(start + _WIDEST, count), start, -1))
+        found = next(filter(None, (_typed(sentence, span) for span in spans)), None)
+        if found := found or (_named(sentence, start, namer) if namer else None):
+            yield found
+        start = found.span.stop if found else start + 1
+
+
+def _typed(sentence: Sentence, span: range) -> Mention | None:
+    words, turn = sentence.words[span.start : span.stop], sentence.turn
+    if words[0].key in english.PAUSES or words[-1].key in english.PAUSES:
+        return None
+    text = sentence.text(span)
+    if text.casefold() == "one" and sentence.key(span.start - 1) not in PLAIN - english.DETERMINERS:
+        return None  # "the red one"
+    number = _number(text, turn)
+    readings = {
+        slot: value for slot in turn.slots.values() if (value := _read(slot, text, words, number, turn)) is not None
+    }
+    if number is not None:  # even if no slot takes one, so that it is not passed over
+        return Mention(span, "money" if reading.currencies(text) else "number", readings)
+    kinds = {slot.kind for slot in readings}
+    if "choice" in kinds and all(word.key in PLAIN or english.doubts(word.key) for word in words):
+        raise Unsure(f"{text!r} is a choice, and a common word too")
+    shape: Shape = "choice" if "choice" in kinds else "date" if "date" in kinds else "code"
+    return Mention(span, shape, readings) if readings else None
+
+
+def _number(text: str, turn: Turn) -> Any:
+    try:
+        return None if re.search(r"\d\s\d", text) else reading.number(text, turn.locale)
+    except reading.Ambiguous:
+        return text
+
+
+def _read(slot: Slot, text: str, words: list[Word], number: Any, turn: Turn) -> Any:
+    if TOKEN.fullmatch(text):
+        category = stem(category_of(text).casefold())
+        is_wanted = category in topic_of(slot).label or (slot.vaulted and slot is turn.asked)
+        return text if is_wanted and slot.kind in ("text", "pattern") else None
+    match slot.kind:
+        case "number":
+            return None if number is None else value_of(slot, text, turn)
+        case "date":
+            return value_of(slot, text, turn)
+        case "choice":
+            if (named := choice_named(slot, text)) is not None:
+                return named
+            if number is None:
+                return _shortened(slot, text)
+            return None if reading.currencies(text) else choice_named(slot, str(number))
+        case "pattern":
+            is_code = all(re.search(r"[\d@]", each.text) or (each.text.isupper() and each.text[1:]) for each in words)
+            return value_of(slot, text, turn) if is_code and re.search(r"[\d@]", text) else None
+        case "text":
+            return text if _EMAIL.fullmatch(text) and stem("email") in topic_of(slot).label else None
+    return None
+
+
+def _shortened(slot: Slot, text: str) -> Any:
+    """A choice without the last word that it shares with another: "first", beside "second class"."""
+    parts = [(*folded(words).rpartition(" ")[::2], value) for words, value in slot.choices.items()]
+    shared = [(own, value) for own, last, value in parts if sum(last == other for _, other, _ in parts) > 1]
+    found = [value for own, value in shared if own == folded(text)]
+    return found[0] if len(found) == 1 else None
+
+
+def _named(sentence: Sentence, start: int, namer: Namer) -> Mention | None:
+    """Capitalised words, if they are a kind of name that a slot asks for."""
+    words, slots = sentence.words, sentence.turn.slots.values()
+    stop = next((at for at in range(start, len(words)) if not _is_capitalised(words[at])), len(words))
+    first = words[start].key
+    if stop == start:
+        return None
+    if first in PLAIN or first in english.LOOKS or any(stem(first) in topic_of(slot).words for slot in slots):
+        opens = sentence.key(start - 1) in english.STOPS and first not in english.DETERMINERS | {"so", "do"}
+        if stop > start + 1 and not (opens and first in PLAIN):  # "The Hague", but not "In Leeds"
+            raise Unsure("a common word may be part of a name")
+        return None
+    span = range(start, stop)
+    if any(words[at].key in PLAIN or english.doubts(words[at].key) for at in span):
+        raise Unsure("a common word may be part of a name")
+    if not any(topic_of(slot).names for slot in slots) or not (kind := namer(text := sentence.text(span))):
+        return None
+    fitting = [slot for slot in slots if topic_of(slot).names == kind]
+    if len(span) > 1 and kind == "person" and any(topic_of(slot).is_name_part for slot in fitting):
+        raise Unsure("the name would have to be split")
+    return Mention(span, "name", dict.fromkeys(fitting, text))
+
+
+def _is_capitalised(word: Word) -> bool:
+    letters = re.sub("['-]", "", word.text)
+    return letters.isalpha() and letters[0].isupper() and not letters.isupper() and not word.key.startswith("i'")
+
+
+def slot_for(mention: Mention, sentence: Sentence, *, alone: bool) -> Slot:
+    """The slot that the words around it name, or the one that was asked for, or the only one that it can be for."""
+    asked, span = sentence.turn.asked, mention.span
+    slots = list(mention.readings)
+    if mention.shape == "money":
+        slots = [slot for slot in slots if topic_of(slot).is_money] or [slot for slot in slots if slot is asked]
+    if len(slots) > 1 and sentence.key(span.start - 1) in english.OTHERS:
+        raise Unsure("it is somebody else's, and several slots could hold it")
+    side = _SIDES.get(sentence.before(span.start, english.DETERMINERS))
+    fitting = [slot for slot in slots if side is None or topic_of(slot).side in (None, side)]
+    if len(named := [slot for slot in fitting if _is_named(slot, mention, sentence)]) == 1:
+        return named[0]
+    if mention.shape == "number" and sentence.key(span.start - 1) in english.PREPOSITIONS - {"for", "of", "with"}:
+        raise Unsure("the number may be a time or a day")
+    sided = [slot for slot in fitting if side and topic_of(slot).side == side]
+    if len(sided) == 1 and (sided[0] is asked or not alone):
+        return sided[0]
+    if asked and asked in (sided or fitting):
+        return asked
+    if len(slots) == 1 and fitting and not side and _speaks_for_itself(slots[0], mention, sentence):
+        return slots[0]
+    raise Unsure("no one slot is meant")
+
+
+def _is_named(slot: Slot, mention: Mention, sentence: Sentence) -> bool:
+    """As in "3 nights", or "the price is 40"."""
+    topic, after = topic_of(slot), stem(sentence.key(mention.span.stop))
+    if mention.shape == "number" and (after in topic.words or (topic.counts_people and after in ("peopl", "person"))):
+        return True
+    return stem(sentence.before(mention.span.start, english.listed("is was of : number"))) in topic.label
+
+
+def _speaks_for_itself(slot: Slot, mention: Mention, sentence: Sentence) -> bool:
+    if mention.shape == "name":
+        return topic_of(slot).names != "person" and not topic_of(slot).side
+    if mention.shape == "date":
+        return len(mention.span) > 1 or not sentence.text(mention.span).isalpha()  # "today" is said of anything
+    return mention.shape != "number"

@@ -12,7 +12,7 @@ import pytest
 from stepward.definition.manifest import Manifest
 from stepward.vault.detectors import to_specs
 from stepward_infra.compiler import emit
-from stepward_infra.compiler.build import compile_project
+from stepward_infra.compiler.build import GROUP_BYTES, compile_project
 from stepward_infra.compiler.imports import project_modules
 from support.sources import assert_marked, refusal, write
 
@@ -122,6 +122,33 @@ def test_a_bypass_from_the_emitter_stops_the_build(tmp_path, monkeypatch):
 
     monkeypatch.setattr(emit, "emit", faulty)
     assert {problem.code for problem in refusal(tmp_path, WIRE, read=compile_project).problems} == {"SW041"}
+
+
+def digressing(count):
+    """Stages that all digress to one another."""
+    text = "from pydantic import BaseModel\nclass Form(BaseModel):\n    a: int\n"
+    text += "class Flow(Workflow):  # SW042\n    proofs = []\n"
+    names = "abcdefghijklmnopqrst"[:count]
+    for name in names:
+        text += f"    @stage(initial={name == 'a'}, collect=Form, digressions={sorted(set(names) - {name})})\n"
+        text += f"    async def {name}(self): return Transition.{'complete' if name == 'a' else 'pop'}()\n"
+    return text.replace("'a', ", "")
+
+
+def test_digressions_that_would_multiply_are_refused_before_they_are_built(tmp_path, monkeypatch):
+    monkeypatch.setattr(emit, "emit", lambda graph: pytest.fail("it was built"))
+    assert_marked(tmp_path, refusal(tmp_path, digressing(20), read=compile_project))
+
+
+@pytest.mark.parametrize("flow", [digressing(4), 'a = Agent("A")', WIRE], ids=["digressing", "least", "wire"])
+def test_the_estimate_that_refuses_them_is_never_too_high(tmp_path, flow):
+    compiled = compile_project(write(tmp_path, flow, {"functions/model.py": MODELS}))
+    for manifest in compiled.manifests.values():
+        states = emit.emit(manifest.graph)["States"].items()
+        grouped = {name: state for name, state in states if "." in name and not name.startswith("Resume.")}
+        groups = {name.partition(".")[0] for name in grouped if name.endswith(".Route")}
+        assert len(groups) == emit.count_groups(manifest.graph)
+        assert len(emit.render({"States": grouped})) > len(groups) * GROUP_BYTES
 
 
 RULE = 'from stepward import rule\n@rule(tools=["send"])\ndef limit(call, run): ...'

@@ -23,6 +23,8 @@ STATE_NAME_CHARS = 80
 MACHINE_BYTES = 1024 * 1024
 #: Allowed for each function's name, which is substituted before Step Functions measures the definition.
 _ARN_BYTES = 128
+#: No stage's group of states is smaller.
+GROUP_BYTES = 1500
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ def compile_project(root: Path) -> Compiled:
 def _machines(definition: Definition, problems: list[Problem]) -> list[str]:
     """The Standard machine, and then any Express one."""
     graph, place = definition.graph, definition.place
+    if (least := emit.count_groups(graph) * GROUP_BYTES) > MACHINE_BYTES:
+        problems.append(_too_large(definition, f"more than {least:,}"))
+        return []
     try:
         broken = [verdict for verdict in prove(graph) if not verdict.holds]
     except ClaimError as error:
@@ -126,7 +131,6 @@ def _machines(definition: Definition, problems: list[Problem]) -> list[str]:
 
 
 def _limits(definition: Definition, texts: list[str]) -> Iterator[Problem]:
-    graph = definition.graph
     longest: dict[str, str] = {}
     for name, _, _ in (state for text in texts for state in states_of(json.loads(text))):
         if len(name) > STATE_NAME_CHARS:
@@ -140,11 +144,14 @@ def _limits(definition: Definition, texts: list[str]) -> Iterator[Problem]:
         yield Problem(Code.MACHINE_LIMIT, *definition.at(stage), message, fix)
     size = max(len(text.encode()) + text.count('"${') * _ARN_BYTES for text in texts)
     if size > MACHINE_BYTES:
-        message = (
-            f"workflow {graph.name!r} needs a state machine of about {size:,} bytes, and Step Functions allows 1 MB"
-        )
-        fix = "split it, list fewer tools in each stage, or nest fewer digressions"
-        yield Problem(Code.MACHINE_LIMIT, *definition.place, message, fix)
+        yield _too_large(definition, f"about {size:,}")
+
+
+def _too_large(definition: Definition, size: str) -> Problem:
+    name = definition.graph.name
+    message = f"workflow {name!r} needs a state machine of {size} bytes, and Step Functions allows 1 MB"
+    fix = "split it, list fewer tools in each stage, or nest fewer digressions"
+    return Problem(Code.MACHINE_LIMIT, *definition.place, message, fix)
 
 
 def _read(path: Path) -> str | None:

@@ -13,10 +13,10 @@ from typing import Any
 
 from stepward_infra.compiler.emit.express import emit_express
 from stepward_infra.compiler.emit.loop import functions_of, loops
-from stepward_infra.compiler.emit.standard import emit
+from stepward_infra.compiler.emit.standard import count_groups, emit
 from stepward_infra.compiler.emit.states import EXPRESS, placeholder
 
-__all__ = ["EXPRESS", "emit", "emit_express", "functions_of", "loops", "placeholder", "render"]
+__all__ = ["EXPRESS", "count_groups", "emit", "emit_express", "functions_of", "loops", "placeholder", "render"]
 
 
 def render(machine: dict[str, Any]) -> str:

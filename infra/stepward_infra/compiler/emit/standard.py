@@ -63,12 +63,24 @@ def emit(graph: Graph) -> State:
 
 def _groups(graph: Graph) -> list[Path]:
     """Each stage that can be entered directly, and each stack of digressions above it."""
-    direct = {graph.initial} | {edge.target for stage in graph.stages for edge in stage.edges if edge.kind != "digress"}
-    groups: list[Path] = [(stage.name,) for stage in graph.stages if stage.name in direct]
+    groups: list[Path] = [(name,) for name in _direct(graph)]
     for path in groups:  # grows as it is walked
         if len(path) <= MAX_DIGRESSION_DEPTH:
             groups.extend((*path, child) for child in graph.by_name[path[-1]].targets("digress"))
     return groups
+
+
+def count_groups(graph: Graph) -> int:
+    """How many there would be, without making them: digressions multiply at each depth."""
+    stacks = dict.fromkeys(graph.by_name, 1)
+    for _ in range(MAX_DIGRESSION_DEPTH):
+        stacks = {each.name: 1 + sum(stacks[child] for child in each.targets("digress")) for each in graph.stages}
+    return sum(stacks[name] for name in _direct(graph))
+
+
+def _direct(graph: Graph) -> list[str]:
+    direct = {graph.initial} | {edge.target for stage in graph.stages for edge in stage.edges if edge.kind != "digress"}
+    return [stage.name for stage in graph.stages if stage.name in direct]
 
 
 def _entry(graph: Graph, path: Path) -> str:

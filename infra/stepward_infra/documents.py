@@ -3,7 +3,9 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,7 +106,8 @@ def _fix(kind: str, given: Any) -> str:
     return "; write it as [a, b], or with a dash before each item" if kind == "list_type" else ""
 
 
-def read_document(file: Path, max_bytes: int = MAX_BYTES) -> Document:
+def read_document(file: Path, max_bytes: int = MAX_BYTES, *, exact: bool = False) -> Document:
+    """With `exact`, a number that a float would change is a `Decimal`."""
     try:
         with file.open("rb") as stream:
             raw = stream.read(max_bytes + 1)
@@ -119,10 +122,10 @@ def read_document(file: Path, max_bytes: int = MAX_BYTES) -> Document:
     text = text.lstrip("\ufeff").rstrip("\x1a")  # a second byte order mark, and the end-of-file mark of DOS
     if not text.strip():
         raise DocumentError(file, 0, "the file is empty")
-    return _read_json(file, text) if file.suffix.lower() == ".json" else _read_yaml(file, text)
+    return _read_json(file, text, exact) if file.suffix.lower() == ".json" else _read_yaml(file, text, exact=exact)
 
 
-def _read_json(file: Path, text: str) -> Document:
+def _read_json(file: Path, text: str, exact: bool) -> Document:
     try:
         data = read_json(text, numbers="rounded", allow_repeats=True, allow_nan=True, allow_deep=True)
     except json.JSONDecodeError as error:
@@ -133,7 +136,7 @@ def _read_json(file: Path, text: str) -> Document:
     for line, style, source, _ in located.scalars.values():
         if not style and not re.fullmatch(r"true|false|null|-?[0-9]+", source) and not math.isfinite(float(source)):
             raise DocumentError(file, line, f"{source[:20]} is not a JSON number; put it in quotes")
-    return Document(file, data, located.lines)
+    return Document(file, json.loads(text, parse_float=_exactly) if exact else data, located.lines)
 
 
 def _outline(text: str) -> str:
@@ -148,9 +151,9 @@ def _outline(text: str) -> str:
     return _JSON_STRING.sub(rewrite, text).replace("\t", " ")
 
 
-def _read_yaml(file: Path, text: str, *, is_json: bool = False) -> Document:
+def _read_yaml(file: Path, text: str, *, is_json: bool = False, exact: bool = False) -> Document:
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer = partial(_DataComposer, file, text, is_json)  # type: ignore[assignment]
+    yaml.Composer = partial(_DataComposer, file, text, is_json, exact)  # type: ignore[assignment]
     try:
         found = [each for each in yaml.compose_all(text) if each is not None]
     except YAMLError as error:
@@ -184,12 +187,13 @@ class _DataComposer(Composer):
     No constructor runs, so no tag can make an object, and a file is refused as soon as it passes a limit.
     """
 
-    def __init__(self, file: Path, text: str, is_json: bool, loader: YAML) -> None:
+    def __init__(self, file: Path, text: str, is_json: bool, exact: bool, loader: YAML) -> None:
         super().__init__(loader)
         self.warn_double_anchors = False
         self.lines: dict[Where, int] = {}
         self.scalars: dict[Where, Scalar] = {}
         self._file, self._text, self._is_json = file, text, is_json
+        self._number = _exactly if exact else float
         self._where: Where = ()
         #: The data of each anchor that is complete, and how many values it counts for.
         self._anchored: dict[str, tuple[Any, int]] = {}
@@ -235,7 +239,7 @@ class _DataComposer(Composer):
             raise self._error(event, f"the tag {event.tag} is not allowed; remove it, or quote the text")
         node = super().compose_node(None, None)
         if is_scalar:
-            value = self._joined(event) if event.style or event.ctag else _scalar(event.value)
+            value = self._joined(event) if event.style or event.ctag else _scalar(event.value, self._number)
             self._note_source(event, value)
         else:
             value = self._merged(dict(node.value)) if isinstance(node, MappingNode) else node.value
@@ -282,8 +286,15 @@ class _DataComposer(Composer):
             raise self._error(event, "an escape here is half of a surrogate pair; write the character itself") from None
 
 
-def _scalar(text: str) -> Any:
+def _exactly(text: str) -> float | Decimal:
+    try:
+        return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
+    except InvalidOperation:  # an exponent that is out of even its range
+        return float(text)
+
+
+def _scalar(text: str, number: Callable[[str], Any]) -> Any:
     """Digits with a leading zero stay text: they are a code or an account, and the zero matters."""
     if text in _PLAIN:
         return _PLAIN[text]
-    return int(text) if _INTEGER.fullmatch(text) else float(text) if _FLOAT.fullmatch(text) else text
+    return int(text) if _INTEGER.fullmatch(text) else number(text) if _FLOAT.fullmatch(text) else text

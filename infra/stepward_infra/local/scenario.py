@@ -170,9 +170,10 @@ def load_scenario(source: Scenario | Mapping[str, Any] | str | Path) -> Scenario
     """Raises `ScenarioError`, or `DocumentError` for a file that cannot be parsed."""
     if isinstance(source, Scenario):
         return source
-    document = (
-        Document(Path("scenario"), dict(source), {}) if isinstance(source, Mapping) else read_document(Path(source))
-    )
+    if isinstance(source, Mapping):
+        document = Document(Path("scenario"), dict(source), {})
+    else:
+        document = read_document(Path(source), exact=True)
     try:
         return Scenario.model_validate(_given_keys(document))
     except ValidationError as error:

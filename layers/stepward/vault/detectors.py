@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from stepward.errors import DefinitionError
 from stepward.vault.checks import CHECKS
 from stepward.vault.escapes import Unescaped
 from stepward.vault.finders import FINDERS
-from stepward.vault.spellings import spellings
+from stepward.vault.known import Known
+from stepward.vault.spellings import mentions, spellings
 from stepward.vault.text import MASK, Text, fold
 
 TOKEN = re.compile(r"<VAULT:[A-Z][A-Z0-9_]*_[0-9A-F]{16}>")
@@ -95,16 +95,22 @@ class Scanner:
     """Replaces what the detectors in `specs` find, and each key of `known` by its token.
 
     Where finds overlap, the longest wins, then the highest priority, then the first. Tokens are left alone. A key of
-    `whole` is replaced only where it is all of a string.
+    `whole` is replaced only where it is all of a string, and one of `declared` only where text `mentions` it.
     """
 
     def __init__(
-        self, specs: Sequence[Any], known: Mapping[str, str] | None = None, whole: Mapping[str, str] | None = None
+        self,
+        specs: Sequence[Any],
+        known: Mapping[str, str] | None = None,
+        whole: Mapping[str, str] | None = None,
+        declared: Mapping[str, str] | None = None,
     ) -> None:
         self._whole = whole or {}
         self._builtin = [name for name in FINDERS if name in specs]
         self._own = [spec for spec in specs if not isinstance(spec, str)]
-        self._known = {value: token for value, token in (known or {}).items() if value.strip()}
+        found = [(each, token) for value, token in (known or {}).items() if value.strip() for each in spellings(value)]
+        found += [(each, token) for value, token in (declared or {}).items() for each in mentions(value)]
+        self._known = Known(found) if found else None
 
     def text(self, text: str, replace: Replace) -> str:
         return self._text(text, replace, "")
@@ -171,18 +177,13 @@ class Scanner:
     def _finds_as_written(self, text: str, label: str) -> Iterator[_Find]:
         masked = TOKEN.sub(lambda token: MASK * len(token[0]), text) if "<VAULT:" in text else text
         folded = Text(fold(masked), label)
-        for pattern, token in self._known_patterns:
-            for match in pattern.finditer(folded.text):
-                yield _Find(*match.span(), float("inf"), None, token)
+        for start, end, token in self._known.finds(folded.text) if self._known else ():
+            yield _Find(start, end, float("inf"), None, token)
         for spec in self._own:
             yield from _own_finds(spec, text)
         for name in self._builtin:
             for start, end, value in FINDERS[name](folded):
                 yield _Find(start, end, 0, name.partition("_")[0].upper(), value)
-
-    @cached_property
-    def _known_patterns(self) -> list[tuple[re.Pattern[str], str]]:
-        return [(re.compile(each, re.I), token) for value, token in self._known.items() for each in spellings(value)]
 
 
 def _own_finds(spec: Mapping[str, Any], text: str) -> Iterator[_Find]:

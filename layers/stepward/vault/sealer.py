@@ -11,6 +11,8 @@ from stepward.errors import FormatError, InvalidValue
 from stepward.vault.detectors import Scanner, category_of
 from stepward.vault.spellings import is_short
 
+_TOKEN_CHARS = 40_000
+
 
 class Sealer:
     """`unwrap` is called, at the cost of a KMS request, only once something is found or opened."""
@@ -53,19 +55,24 @@ class Sealer:
             ).decode()
         return token
 
+    def _tokens(self, category: str, value: str) -> str:
+        """A value that is too long for one item of the vault takes several tokens in a row, which open as one text."""
+        starts = range(0, len(value), _TOKEN_CHARS)
+        return "".join(self.token(category, value[start : start + _TOKEN_CHARS]) for start in starts)
+
     def seal(self, data: Any) -> Any:
         """JSON data, with all that is detected replaced by tokens."""
-        return Scanner(self._detectors, known=self._opened).data(data, self.token)
+        return Scanner(self._detectors, known=self._opened).data(data, self._tokens)
 
     def seal_result(self, data: Any) -> Any:
         """`seal`, for data that is mostly about other things: an opened "1" is not looked for in "table 1 of 10"."""
         short = {value: token for value, token in self._opened.items() if value.strip() and is_short(value)}
         known = {value: token for value, token in self._opened.items() if value not in short}
-        return Scanner(self._detectors, known, whole=short).data(data, self.token)
+        return Scanner(self._detectors, known, whole=short).data(data, self._tokens)
 
     def mask(self, data: Any) -> Any:
         """`seal`, by the detectors alone: for data that could match an opened value only by chance."""
-        return Scanner(self._detectors).data(data, self.token)
+        return Scanner(self._detectors).data(data, self._tokens)
 
     def hide(self, category: str, value: str) -> str:
         """The token of a value that no detector need find. From now on `seal` replaces the value too."""

@@ -5,10 +5,38 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
+from itertools import product
+from typing import NamedTuple
 
 from stepward.vault.text import fold
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_SEPARATOR = r"[\s.,/()_-]"
+
+
+class Spelling(NamedTuple):
+    """`pattern` is for folded text, in any case. It need only be right where the skeleton begins with an anchor."""
+
+    pattern: str
+    anchors: tuple[str, ...]
+    #: The most characters that a match can have before its first letter or digit.
+    lead: int = 0
+
+
+class _Bones(dict[int, str | None]):
+    def __missing__(self, code: int) -> str | None:
+        character = chr(code)
+        upper = character.upper() if len(character.upper()) == 1 else character
+        self[code] = bone = upper.lower()[0] if character.isalnum() else None
+        return bone
+
+
+_BONES = _Bones()
+
+
+def skeleton(text: str) -> str:
+    """One character for each letter and digit, the same for all that a pattern takes for one another."""
+    return text.translate(_BONES)
 
 
 def is_short(value: str) -> bool:
@@ -16,30 +44,58 @@ def is_short(value: str) -> bool:
     return len(value.strip()) < 3
 
 
-def spellings(value: str) -> Iterator[str]:
-    """The patterns are for folded text, in any case."""
+def spellings(value: str) -> Iterator[Spelling]:
     text = fold(value).strip()
-    yield _as_written(text)
+    yield from _as_written(text)
     if number := re.fullmatch(r"-?(0|[1-9][0-9]{0,39})(?:\.([0-9]{1,40}))?", text):
-        yield _as_amount(number[1], (number[2] or "").rstrip("0"))
+        whole, fraction = number[1], (number[2] or "").rstrip("0")
+        yield Spelling(_as_amount(whole, fraction), (whole + fraction,))
     if day := re.fullmatch(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ][0-9:.+Z-]{5,30})?", text):
         with suppress(ValueError):
-            yield _as_date(date.fromisoformat(day[1]))
+            yield Spelling(_as_date(when := date.fromisoformat(day[1])), _date_anchors(when), lead=1)
 
 
-def _as_written(text: str) -> str:
-    """As it is, as `repr` and JSON escape it, and, for a number, with separators."""
-    compact = re.sub(r"[\s.,/()_-]", "", text)
-    if re.fullmatch(r"\+?[0-9A-Za-z]{1,40}", compact) and re.search(r"[0-9]", compact):
-        separator = r"[\s.,/()_-]{0,6}" if len(compact) > 4 else "[ -]?"
-        pattern = f"{separator.join(map(re.escape, compact))}|{re.escape(text)}"
+def mentions(value: str) -> Iterator[Spelling]:
+    """Fewer, for a declared value, which is looked for in text that may have nothing to do with it.
+
+    Only whole words count, and "bill" is not the name Bill. A short number is no mention of anything.
+    """
+    text = fold(value).strip()
+    if len(bones := skeleton(text)) < (6 if bones.isdigit() else 3):
+        return
+    if text.isalpha():
+        cases = "|".join(dict.fromkeys((text, text.upper(), text.title())))
+        found = [Spelling(f"(?-i:{cases})", (bones, skeleton(text.upper())))]
     else:
-        escapes = (text, repr(text)[1:-1], ascii(text)[1:-1], json.dumps(text)[1:-1])
-        pattern = "|".join(map(re.escape, dict.fromkeys(escapes)))
+        found = list(spellings(value))
+        words = re.findall(r"[^\W_]+", text)
+        if 1 < len(words) <= 20 and not bones.isdigit():
+            found.append(Spelling(r"[\W_]{1,4}".join(words), (bones,)))
+    for each in found:  # only these scripts put spaces between words
+        yield each._replace(pattern=f"(?<![0-9a-z\u00c0-\u052f])(?:{each.pattern})(?![0-9a-z\u00c0-\u052f])")
+
+
+def _as_written(text: str) -> Iterator[Spelling]:
+    """As it is, as `repr` and JSON escape it, and, for a number, with separators."""
+    compact = re.sub(_SEPARATOR, "", text)
     # A short value also turns up inside other words and numbers, by chance.
-    if len(compact) < 8 and compact.isdigit():
-        return f"(?<![0-9])(?:{pattern})(?![0-9])"
-    return rf"(?<![^\W_])(?:{pattern})(?![^\W_])" if len(compact) < 4 else pattern
+    edge = "[0-9]" if len(compact) < 8 and compact.isdigit() else r"[^\W_]" if len(compact) < 4 else ""
+
+    def spelling(pattern: str, written: str, lead: int) -> Spelling:
+        return Spelling(f"(?<!{edge})(?:{pattern})(?!{edge})" if edge else pattern, (skeleton(written),), lead)
+
+    forms = [text]
+    if re.fullmatch(r"\+?[0-9A-Za-z]{1,40}", compact) and re.search(r"[0-9]", compact):
+        gap, plus = f"{_SEPARATOR}{{0,6}}" if len(compact) > 4 else "[ -]?", compact[0] == "+"
+        # The anchor has matched its characters, so all values of one length share a pattern.
+        first = r"\+" if plus else "[0-9a-z]"
+        yield spelling(f"{first}(?:{gap}[0-9a-z]){{{len(compact) - 1}}}", compact, 7 * plus)
+        forms = [] if re.fullmatch(f"[0-9A-Za-z](?:{gap}[0-9A-Za-z])*", text) else forms
+    else:
+        forms += [repr(text)[1:-1], ascii(text)[1:-1], json.dumps(text)[1:-1]]
+    for form in dict.fromkeys(forms):
+        lead = next((index for index, character in enumerate(form) if character.isalnum()), 0)
+        yield spelling(re.escape(form), form, lead)
 
 
 def _as_amount(whole: str, fraction: str) -> str:
@@ -47,6 +103,19 @@ def _as_amount(whole: str, fraction: str) -> str:
     grouped = "[,.' _]?".join(f"{int(whole):,}".split(",")) if len(whole) < 6 else "[,.' _]?".join(whole)
     ending = f"[.,]{fraction}0{{0,40}}" if fraction else "(?:[.,]0{1,40})?"
     return f"(?<![0-9])(?<![0-9][.,]){grouped}{ending}(?![0-9])"
+
+
+def _date_anchors(value: date) -> tuple[str, ...]:
+    """How each order of `_as_date` begins."""
+    name = _MONTHS[value.month - 1]
+    days, months = {str(value.day), f"0{value.day}"}, {str(value.month), f"0{value.month}", name[:3]}
+    years = {f"{value.year:04}", f"{value.year % 100:02}"}
+    pairs = (
+        *product(days, {*months, "st", "nd", "rd", "th", "of"}),
+        *product({*months, name[:4], name}, days),
+        *product(years, months),
+    )
+    return tuple(map("".join, pairs))
 
 
 def _as_date(value: date) -> str:

@@ -5,6 +5,10 @@ STATE_BYTES = 256 * 1024
 REQUEST_BYTES = 1024 * 1024
 ARGUMENT_BYTES = 256 * 1024
 RESULT_BYTES = 8 * 1024 * 1024
+#: A model's whole reply: its text, its reasoning and its calls.
+REPLY_BYTES = 8 * 1024 * 1024
+#: An answer of the API, as its Lambda sends it. Lambda allows 6 MB.
+ANSWER_BYTES = 4_000_000
 #: All that a model or a stage's code proposes in one step.
 PROPOSAL_BYTES = 32 * 1024 * 1024
 #: How much of a tool's result the model is shown.

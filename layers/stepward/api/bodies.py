@@ -13,7 +13,7 @@ from stepward.journal.calls import Ballot
 def _message(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be blank")
-    if len(text.encode(errors="replace")) > limits.MESSAGE_BYTES:
+    if len(text.encode(errors="surrogatepass")) > limits.MESSAGE_BYTES:
         raise ValueError(f"may be {limits.MESSAGE_BYTES} bytes at most")
     return text
 

@@ -9,7 +9,7 @@ from stepward import limits, trace
 from stepward.engine.prompt import build_request
 from stepward.engine.step import Step
 from stepward.errors import FormatError, InvalidValue, ModelError, ModelUnavailable
-from stepward.formats import Json
+from stepward.formats import Json, dumps
 from stepward.handlers.base import Handler, entry_point, names_in
 from stepward.journal.calls import ProposedCall
 from stepward.journal.facts import Fault, ModelResponded, WorkerFact
@@ -61,16 +61,27 @@ class ModelHandler(Handler):
         """The response, and whether it came from the cache. Policy judges it either way."""
         model = self._models[step.stage.model]
         if not step.stage.cache_for:
-            return mended(model.complete(request), request), False
+            return _completed(model, request), False
         from stepward.storage.responses import ResponseCache
 
         entry = ResponseCache(self.aws, step.run, step.stage.model, request)
         # A run that is trying again needs a new answer, not the one that it has just failed with.
         if not step.lane.strikes and step.run.epoch == 1 and (response := entry.get()):
             return response, True
-        response = mended(model.complete(request), request)
+        response = _completed(model, request)
         entry.put(response, step.stage.cache_for)
         return response, False
+
+
+def _completed(model: Model, request: ModelRequest) -> ModelResponse:
+    response = model.complete(request)
+    calls = [[str(call.name), _storable(call.args)] for call in response.calls]
+    size = len(dumps([response.text, response.reasoning, plain(response.extra), calls]).encode())
+    if size > limits.REPLY_BYTES:
+        raise ModelError(
+            f"the model's reply is {size} bytes, and may be {limits.REPLY_BYTES} at most: lower max_tokens"
+        )
+    return mended(response, request)
 
 
 def _fault(message: str) -> Fault:

@@ -29,7 +29,7 @@ def admit(data: Any) -> Any:
 
 
 def check_size(text: str) -> None:
-    if len(text) > limits.ARGUMENT_BYTES or len(text.encode(errors="replace")) > limits.ARGUMENT_BYTES:
+    if len(text) > limits.ARGUMENT_BYTES or len(text.encode(errors="surrogatepass")) > limits.ARGUMENT_BYTES:
         raise InvalidValue(_TOO_LARGE)
 
 

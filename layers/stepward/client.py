@@ -163,6 +163,10 @@ class Client:
     def approvals(self) -> Iterator[Json]:
         return self._pages("/approvals", "approvals", "cursor", {})
 
+    def approval(self, approval_id: str) -> Json:
+        """An open approval, with what a list or a run has `truncated`."""
+        return self.request("GET", f"/approvals/{quote(approval_id, safe='')}")
+
     def approve(self, approval_id: str, *, args: Mapping[str, Any] | None = None, comment: str | None = None) -> Json:
         body = {"decision": "approve", "args": args, "comment": comment}
         return self.request("POST", f"/approvals/{quote(approval_id, safe='')}", body)

@@ -23,6 +23,8 @@ def test_an_approver_is_told_that_the_tool_has_already_run(at):
     (first,) = run["pending_approvals"]
     assert first["already_ran"] == 0
     assert "ALREADY" not in at("show", run["run_id"], code=3).stdout
+    assert at("approvals", first["approval_id"], "--json") == {"approvals": [first]}
+    assert f"`stepward approvals {first['approval_id']}`" in display.describe_approval(first | {"truncated": True})
     at("approve", first["approval_id"])
     fork = at("fork", run["run_id"], "--at", 0, "--acknowledge", first["call_id"], "--json", code=3)
     (again,) = fork["pending_approvals"]

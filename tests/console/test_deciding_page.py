@@ -68,3 +68,12 @@ def test_an_unknown_outcome_is_found_on_a_phone_with_what_to_look_up(page, share
     key = result["data"]["error"].rpartition(" ")[2]  # as the tool was given it
     for place in (page.locator(".card.edge"), page.get_by_role("dialog")):
         expect(place.locator(".leads dd")).to_have_text([f"TimeoutError: no answer to {key}", result["call_id"], key])
+
+
+def test_a_card_has_an_excerpt_of_a_long_call_and_its_dialog_has_the_whole(page, shared):
+    model = [turn(call("add_credit", account=7, note="word " * 10_000 + "the small print")), {"text": "Done."}]
+    run = shared.run({"workflow": "credit", "message": "Hi", "model": model})
+    expect(card := card_of(page, run)).to_contain_text("This is an excerpt")
+    expect(card).not_to_contain_text("the small print")
+    press(card, "Approve")
+    expect(page.get_by_role("dialog")).to_contain_text("the small print")

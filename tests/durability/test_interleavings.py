@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from stepward import ApiError
+from stepward.journal.fold import fold
+from stepward.journal.state import Run
 from stepward.storage.journal import Journal
 from support.projects import call, script, turn
 
@@ -100,7 +102,10 @@ class Family(RuleBasedStateMachine):
             facts = run.facts()  # which verifies the chain
             counts = Counter((run.run_id, fact["type"]) for fact in facts)
             assert all(counts[key] >= count for key, count in self.acknowledged.items() if key[0] == run.run_id)
-            assert Journal(self.cloud.aws).load(run.run_id) == Journal(self.cloud.aws).as_of(run.run_id, run.seq)
+            folded = Run(run.run_id)
+            for record in run.ledger:
+                fold(folded, record)
+            assert Journal(self.cloud.aws).load(run.run_id) == folded
             for args in self.cloud.calls("pay", run.run_id):
                 SEEN["paid"] += 1
                 assert len(voters(facts, args)) >= (2 if args["amount"] > 50 or args["to"] == "b" else 1)

@@ -170,6 +170,8 @@ def describe_call(approval: Json) -> str:
 
 def cautions(approval: Json) -> Iterator[str]:
     """What an approver could not tell from the call itself."""
+    if approval.get("truncated"):
+        yield f"only an EXCERPT: `stepward approvals {approval['approval_id']}` shows it whole"
     if count := approval.get("already_ran"):
         yield f"{approval['name']} has ALREADY RUN {'once' if count == 1 else f'{count} times'}"
     if groups := approval.get("escalated_to"):

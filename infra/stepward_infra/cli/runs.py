@@ -174,12 +174,14 @@ def signal(
 
 
 @remote
-def approvals(api: Connection) -> None:
+def approvals(
+    api: Connection, approval: Annotated[str | None, typer.Argument(help="Show only this one, whole.")] = None
+) -> None:
     """List the open approvals.
 
     Example: stepward approvals --as finance
     """
-    found = list(api.client.approvals())
+    found = [api.client.approval(approval)] if approval else list(api.client.approvals())
     if api.as_json:
         return display.print_json({"approvals": found})
     rows = (
@@ -279,4 +281,4 @@ def _only_approval(api: Connection, run_id: str) -> Json:
     if len(pending) != 1:
         names = ", ".join(approval["approval_id"] for approval in pending)
         raise StepwardError(f"name one of its approvals: {names}" if pending else "the run has no open approval")
-    return pending[0]
+    return api.client.approval(pending[0]["approval_id"]) if pending[0].get("truncated") else pending[0]

@@ -9,7 +9,10 @@ from stepward.errors import NotFound
 from stepward.formats import Json
 from stepward.storage.index import Index
 from stepward.views.run import approval_view
+from stepward.views.sizes import fit_approval
 
+#: Enough for any arguments. Its page, in HTML, is larger.
+_SHOWN_BYTES = 2_000_000
 _HOLDER = Caller("callback", frozenset({"approver"}))
 
 
@@ -27,7 +30,7 @@ def add_callback_routes(app: Resolver, steering: Steering) -> None:
         """Show the call that a link would decide. A browser gets a page with buttons."""
         link = find(token)
         run = journal.load(link["run_id"])
-        return reply(approval_view(run, find_open(run, link["approval_id"], aws.now())[1]))
+        return reply(fit_approval(approval_view(run, find_open(run, link["approval_id"], aws.now())[1]), _SHOWN_BYTES))
 
     @app.endpoint("POST", "/callbacks/<token>", "Decided")
     def decide_callback(token: str, body: bodies.CallbackDecision) -> Reply:

@@ -17,6 +17,7 @@ from stepward.storage.runs import Runs
 from stepward.values.plain import decimal_text
 from stepward.vault.detectors import DEFAULTS, Scanner
 from stepward.views import responses
+from stepward.views.sizes import fitting
 
 
 class Keys:
@@ -27,7 +28,9 @@ class Keys:
         """A page may be short, or empty, and still have a next."""
         caller.require("operator")
         page = list(islice(self._runs.reservations.listed(invariant, cursor, limit), limit))
-        shown = [_view(invariant, key) for key in page if key.entries or "freed" in key.item]
+        held = [_view(invariant, key) for key in page if key.entries or "freed" in key.item]
+        if len(shown := list(fitting(held))) < len(held):
+            return {"keys": shown, "next": shown[-1]["key_id"]}
         return {"keys": shown, "next": page[-1].item["call_id"] if len(page) == limit else None}
 
     def free(self, caller: Caller, invariant: str, key_id: str, body: bodies.Free) -> responses.Key:

@@ -1,35 +1,40 @@
 """Reading runs, their records and the lists of them."""
 
+import codecs
 import re
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any
+from typing import cast
 
-from stepward import ledger
+from botocore.exceptions import ClientError
+
+from stepward import ledger, trace
 from stepward.api.business_keys import runs_with
 from stepward.api.callers import Caller
+from stepward.engine.approvals import find_open
 from stepward.engine.intake import routed_worker
-from stepward.errors import BadInput, NotFound
-from stepward.formats import dumps, only
+from stepward.errors import BadInput, FormatError, NotFound
+from stepward.formats import only
 from stepward.journal.calls import Subject
 from stepward.journal.facts import Fact
-from stepward.journal.fold import Draft, shown_in
-from stepward.journal.history import excerpt
+from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
-from stepward.limits import EXCERPT_CHARS
-from stepward.storage.aws import INLINE_BYTES, Aws
+from stepward.limits import ANSWER_BYTES
+from stepward.storage.aws import MISSING, Aws, error_code
 from stepward.storage.cache import Recent
 from stepward.storage.lists import Lists, Name, Row, row_of
 from stepward.storage.runs import Runs
 from stepward.views import responses
 from stepward.views.activity import activity_view
 from stepward.views.run import approval_view, edits_view, run_view
+from stepward.views.sizes import SWELLING, fit_approval, fit_run, sent_bytes
 
 RUN_ID = re.compile(r"r[0-9a-f]{26}")
-#: A Lambda answers with 6 MB at most, and JSON inside JSON can double in size.
-_ANSWER_BYTES = 2_500_000
+#: A page of approvals ends once it has loaded this much of their runs.
+_LOADED_BYTES = 32 * 1024 * 1024
+#: The most that one approval takes of a page.
+_LISTED_BYTES = 32_000
 _ROWS_READ = 1000
 _WAIT_SECONDS = 25
 
@@ -38,7 +43,6 @@ class Reader:
     def __init__(self, aws: Aws, runs: Runs) -> None:
         self._runs, self._journal, self._lists, self._now = runs, runs.journal, Lists(aws), aws.now
         self._aws = aws
-        self._facts: Recent[tuple[str, int], list[Fact]] = Recent(512)
         self._edits: Recent[str, list[responses.Edit]] = Recent(128)
 
     def load(self, caller: Caller, run_id: str) -> Run:
@@ -68,48 +72,55 @@ class Reader:
         for lane in run.live_lanes():
             sent = {call["id"] for call in lane.calls_in("dispatched")}
             if sent and (worker := routed_worker(self._runs.step(Draft(run, self._now()), lane.branch))):
-                finished.update(self._runs.proposals.look(worker, run, lane).outcomes)
+                finished.update(self._runs.proposals.returned(run, lane))
                 asking |= worker == "model" and sent <= finished
         return activity_view(run, finished, asking)
 
     def view(self, run: Run) -> responses.Run:
-        seqs = sorted({seq for each in run.shown.values() for seq in each})
-        found = {seq: self._facts[run.run_id, seq] for seq in seqs if (run.run_id, seq) in self._facts}
-        for record in self._journal.pick(run.run_id, [seq for seq in seqs if seq not in found]):
-            found[record["seq"]] = [fact for fact in ledger.flattened(ledger.facts_of(record)) if shown_in(fact)]
-            if len(record["body"]) <= INLINE_BYTES:
-                self._facts[run.run_id, record["seq"]] = found[record["seq"]]
-        view = run_view(run, (fact for seq in seqs for fact in found[seq]))
+        view = run_view(run, self._journal.shown(run))
         view["pending_approvals"] = [self._approval(run, call) for _, call in run.open_approvals()]
         stage = self._runs.manifest(run).graph.stage(run.main.stage)
         KINDS[stage.kind].show(run, stage, view)
-        return _fitted(view)
+        return fit_run(view, self._journal.briefs.read)
+
+    def approval(self, caller: Caller, approval_id: str) -> responses.Approval:
+        run = self.load(caller, approval_id.partition("-")[0])
+        return fit_approval(self._approval(run, find_open(run, approval_id, self._now())[1]))
 
     def _approval(self, run: Run, call: Subject) -> responses.Approval:
         """Only the journal has what an edit replaced. An approval's edits never change: another edit closes it."""
         view, key = approval_view(run, call), call["approval"]["approval_id"]
         if "before_edit" in call and key not in self._edits:
-            self._edits[key] = edits_view(call, self._journal.history(run.run_id, run.seq))
+            self._edits[key] = edits_view(call, self._since_proposed(run, call))
         return {**view, "edits": self._edits.get(key, [])}
+
+    def _since_proposed(self, run: Run, call: Subject) -> list[Fact]:
+        """The votes and requests for approval since then, oldest first."""
+        found: list[Fact] = []
+        for record in self._journal.backwards(run):
+            for fact in reversed(list(ledger.flattened(ledger.facts_of(record)))):
+                if fact["type"] == "vote" or fact["type"] == "approval_requested":
+                    found.append(fact)
+                calls = fact.get("calls", []) if fact["type"] == "model_response" or fact["type"] == "requested" else []
+                if any(each.get("id") == call.get("ref") for each in calls):
+                    return found[::-1]
+        return found[::-1]
 
     def events(self, caller: Caller, run_id: str, after: int, limit: int, wait: float = 0) -> responses.Events:
         run = self._awaited(self.load(caller, run_id), lambda run: run.seq > after or bool(run.ending), wait)
-        events, room = list[responses.Record](), _ANSWER_BYTES
-        for record in islice(self._journal.records(run_id, after, page=limit), limit):
-            size = len(dumps(record).encode())
-            if size > room and events:
-                break
-            events.append({**record, "body": record["body"] if size <= room else None})
-            room -= size
+        events = cast(list[responses.Record], list(self._journal.page(run_id, after, limit, ANSWER_BYTES)))
         more = events and events[-1]["seq"] < run.seq
         return {"events": events, "next": events[-1]["seq"] if more else None, "status": run.status}
 
     def body(self, caller: Caller, run_id: str, seq: int, offset: int) -> responses.BodyPart:
         if not 0 <= seq <= self.load(caller, run_id).seq:
             raise NotFound("not_found", f"the run has no record {seq}")
-        (record,) = self._journal.pick(run_id, [seq])
-        end = offset + _ANSWER_BYTES // 4
-        return {"text": record["body"][offset:end], "next": end if end < len(record["body"]) else None}
+        data, size = self._journal.body_part(run_id, seq, offset, ANSWER_BYTES // SWELLING)
+        try:  # a character that is cut short is left for the next part
+            text, used = codecs.utf_8_decode(data)
+        except UnicodeDecodeError:
+            raise BadInput("invalid_request", "offset: it is inside a character; use the last part's `next`") from None
+        return {"text": text, "next": offset + used if offset + len(data) < size else None}
 
     def runs(
         self, caller: Caller, filters: dict[str, str | None], cursor: str, limit: int, key: str | None = None
@@ -129,17 +140,38 @@ class Reader:
         return {"runs": found, "next": last}
 
     def approvals(self, caller: Caller, cursor: str, limit: int) -> responses.Approvals:
-        """The rows only say where to look: each approval comes from its run's journal."""
-        found, last = list[responses.Approval](), None
+        """The rows only say where to look: each approval comes from its run's journal.
+
+        A cursor that ends in the number of a call goes on inside that run. It sorts just after the run's row, which is
+        so read again.
+        """
+        page, room = responses.Approvals(approvals=[], next=None), ANSWER_BYTES
+        found, stop_at = page["approvals"], self._journal.bytes_loaded + _LOADED_BYTES
+        within, _, after = cursor.partition("-n")
         for count, row in enumerate(self._rows(caller, "approval", cursor, limit), 1):
-            if row.get("attention") == "approval":
-                run = self._journal.load(row["run_id"])
-                calls = (call for _, call in run.open_approvals() if call["approval"]["until"] > self._now())
-                found += [self._approval(run, call) for call in calls]
-            if len(found) >= limit or count == _ROWS_READ:
-                last = row["ordered"]
-                break
-        return {"approvals": found, "next": last}
+            last = int(after) if after and row["ordered"] == within else -1
+            try:
+                for n, view in self._waiting(row, last):
+                    room -= sent_bytes(view) + 1
+                    if len(found) == limit or room < 0:
+                        return {**page, "next": f"{row['ordered']}-n{last}"}
+                    found.append(view)
+                    last = n
+            except (FormatError, ClientError) as error:
+                if isinstance(error, ClientError) and error_code(error) not in MISSING:
+                    raise
+                trace.log_exception(self._aws.settings.service, "run_unreadable", row["run_id"], error)
+                page.setdefault("unreadable", []).append(row["run_id"])
+            if len(found) == limit or count == _ROWS_READ or self._journal.bytes_loaded > stop_at:
+                return {**page, "next": row["ordered"]}
+        return page
+
+    def _waiting(self, row: Row, after: int) -> Iterator[tuple[int, responses.Approval]]:
+        if row.get("attention") == "approval":
+            run = self._journal.load(row["run_id"])
+            for call in sorted((call for _, call in run.open_approvals()), key=lambda call: call["n"]):
+                if call["n"] > after and call["approval"]["until"] > self._now():
+                    yield call["n"], fit_approval(self._approval(run, call), _LISTED_BYTES)
 
     def _rows(self, caller: Caller, name: Name, cursor: str, wanted: int) -> Iterator[Row]:
         if caller.sees_all:
@@ -152,17 +184,3 @@ class Reader:
         family = filter(caller.sees, runs_with(self._aws, self._journal, workflow, key))
         rows = sorted(map(row_of, family), key=lambda row: row["ordered"], reverse=True)
         return (row for row in rows if row["ordered"] < (cursor or "~"))
-
-
-def _fitted(view: responses.Run) -> responses.Run:
-    """Past the size of an answer, the oldest long values become excerpts. The events have them whole."""
-    excess = len(dumps(view).encode()) - _ANSWER_BYTES
-    places: list[tuple[Any, str]] = [(each, name) for each in view["tool_results"] for name in ("data", "args")]
-    places += [*((each, "content") for each in (*view["remarks"], *view["messages"])), (view, "result")]
-    for each, name in places:
-        if excess <= 0:
-            break
-        if (size := len(dumps(each[name]).encode())) > EXCERPT_CHARS // 8:
-            each[name] = excerpt(each[name], EXCERPT_CHARS // 32)
-            excess -= size - len(dumps(each[name]).encode())
-    return view

@@ -20,6 +20,7 @@ from stepward import __version__, limits, trace
 from stepward.api.callers import Caller, identify
 from stepward.errors import FormatError, Refusal
 from stepward.formats import Json, dumps
+from stepward.journal.history import excerpt
 from stepward.settings import Settings
 from stepward.values.hints import dotted, render_errors
 from stepward.values.jsontext import Inexact, TooDeep, read_json
@@ -27,16 +28,21 @@ from stepward.views import responses
 
 Reply = Response[Any]
 
+_LAMBDA_BYTES = 6_000_000
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def reply(body: Mapping[str, object], status: int = 200, content_type: str = "application/json") -> Reply:
-    return Response(status, content_type, dumps(body), dict(_HEADERS))
+    """Routes keep their answers small. Should one fail to, Lambda's own refusal would be a 500 that names no cause."""
+    text = dumps(body)
+    if len(text) > _LAMBDA_BYTES // 14 and len(json.dumps(text)) > _LAMBDA_BYTES:
+        return problem(413, "answer_too_large", "the answer is larger than a Lambda may send: ask for less at once")
+    return Response(status, content_type, text, dict(_HEADERS))
 
 
 def problem(status: int, code: str, detail: str) -> Reply:
     body = {"type": f"urn:stepward:{code}", "title": HTTPStatus(status).phrase, "status": status, "code": code}
-    return reply({**body, "detail": detail}, status, "application/problem+json")
+    return reply({**body, "detail": excerpt(detail)}, status, "application/problem+json")
 
 
 class Resolver(APIGatewayHttpResolver):

@@ -22,6 +22,10 @@ InvariantName = Annotated[str, Path(min_length=1, max_length=100)]
 Cursor = Annotated[
     str, Query(pattern=r"^([0-9T:.Z-]{24}#r[0-9a-f]{26})?$", description="The `next` of the page before.")
 ]
+ApprovalCursor = Annotated[
+    str,
+    Query(pattern=r"^([0-9T:.Z-]{24}#r[0-9a-f]{26}(-n-?[0-9]{1,9})?)?$", description="The `next` of the page before."),
+]
 Limit = Annotated[int, Query(ge=1, le=500)]
 Wait = Annotated[float, Query(ge=0, description="Seconds to wait for a change; 25 at most are used.")]
 SignalName = Annotated[str, Path(min_length=1, max_length=100)]
@@ -61,7 +65,7 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         return reply(reader.events(app.caller, run_id, after, limit, wait))
 
     @app.endpoint("GET", "/runs/<run_id>/events/<seq>/body", "BodyPart")
-    def read_body(run_id: str, seq: int, offset: Annotated[int, Query(ge=0)] = 0) -> Reply:
+    def read_body(run_id: str, seq: int, offset: Annotated[int, Query(ge=0, le=10**12)] = 0) -> Reply:
         """Read a record's body in parts."""
         return reply(reader.body(app.caller, run_id, seq, offset))
 
@@ -83,9 +87,14 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         return reply({"workflows": shown})
 
     @app.endpoint("GET", "/approvals", "Approvals")
-    def list_approvals(cursor: Cursor = "", limit: Limit = 50) -> Reply:
+    def list_approvals(cursor: ApprovalCursor = "", limit: Limit = 50) -> Reply:
         """List the open approvals."""
         return reply(reader.approvals(app.caller, cursor, limit))
+
+    @app.endpoint("GET", "/approvals/<approval_id>", "Approval")
+    def show_approval(approval_id: str) -> Reply:
+        """Show an open approval, with the arguments that a list or a run has truncated."""
+        return reply(reader.approval(app.caller, approval_id))
 
     @app.endpoint("GET", "/openapi.json", "")
     def show_openapi() -> Reply:

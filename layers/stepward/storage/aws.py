@@ -18,6 +18,8 @@ from stepward.settings import Settings
 
 #: Text above this goes to S3. Twenty records, each with a body and one with a snapshot, fit one page of a Query.
 INLINE_BYTES = 32 * 1024
+#: S3 tells a role that may not list the bucket that a missing object is denied.
+MISSING = ("NoSuchKey", "AccessDenied")
 
 # Our requests are built by our own code, and checking them again costs a tenth of a step's CPU.
 _CONFIG = Config(
@@ -85,6 +87,25 @@ class Aws:
             raise FormatError(f"the object {key} is larger than {most} bytes")
         data: bytes = response["Body"].read()
         return data
+
+    def find_object(self, key: str) -> bytes | None:
+        try:
+            return self.get_object(key)
+        except ClientError as error:
+            if error_code(error) not in MISSING:
+                raise
+            return None
+
+    def get_range(self, key: str, start: int, size: int) -> tuple[bytes, int]:
+        """Part of an object, which is empty past its end, and the size of the whole."""
+        request = {"Bucket": self.settings.bucket, "Key": key, "Range": f"bytes={start}-{start + size - 1}"}
+        try:
+            response = self.client("s3").get_object(**request)
+        except ClientError as error:
+            if error_code(error) != "InvalidRange":
+                raise
+            return b"", start
+        return response["Body"].read(), int(response["ContentRange"].rpartition("/")[2])
 
     def spill(self, name: str, data: str | bytes, prefix: str) -> Json:
         """The attribute that holds `data`: itself, or `<name>_key` for an S3 object that is named by its hash."""

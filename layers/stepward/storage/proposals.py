@@ -18,13 +18,10 @@ from stepward.engine.kind import Worker
 from stepward.errors import FormatError, InvalidValue
 from stepward.formats import Json, dumps, upcast
 from stepward.journal.state import Lane, Run
-from stepward.storage.aws import Aws, Table, error_code
+from stepward.storage.aws import MISSING, Aws, Table, error_code
 from stepward.storage.grants import Grants, grant_key
 from stepward.storage.vault import is_depositable
 from stepward.values.plain import simpler, walk
-
-#: S3 tells a role that may not list the bucket that a missing object is denied.
-_MISSING = ("NoSuchKey", "AccessDenied")
 
 
 class Proposal(TypedDict):
@@ -77,6 +74,11 @@ class Proposals:
         done = (grant for each in found.values() if (grant := upcast("grant", each))["phase"] == "done")
         return Left({grant["call_id"]: self._grants.outcome(grant) for grant in done}, item)
 
+    def returned(self, run: Run, lane: Lane) -> set[str]:
+        """The ids of the lane's dispatched calls whose tools have finished. No large result is read."""
+        grants = [grant_key(call["name"], run.run_id, call["id"]) for call in lane.calls_in("dispatched")]
+        return {grant["call_id"] for grant in self._table.get_many(grants) if grant["phase"] == "done"}
+
     def read(self, worker: Worker, run_id: str, item: Json) -> Proposal:
         """All but its `fact` is checked. Raises `InvalidValue` for whatever is the worker's doing."""
         try:
@@ -99,7 +101,7 @@ class Proposals:
         try:
             return self._aws.unspill("proposal", item, most=limits.PROPOSAL_BYTES)
         except ClientError as error:
-            if error_code(error) not in _MISSING:
+            if error_code(error) not in MISSING:
                 raise
             raise FormatError("the proposal's object is missing") from None
 

@@ -31,6 +31,7 @@ class ChatMessage(TypedDict):
     role: Literal["user", "assistant"]
     content: str
     files: NotRequired[list[File]]
+    truncated: NotRequired[bool]
 
 
 class Remark(TypedDict):
@@ -40,6 +41,7 @@ class Remark(TypedDict):
     messages_before: int
     results_before: int
     """How many of the run's `tool_results` came before it. Those of its own calls come next."""
+    truncated: NotRequired[bool]
 
 
 class Items(TypedDict):
@@ -74,6 +76,7 @@ class ToolResult(TypedDict):
     """What the tool was given. Only while unresolved."""
     unstored: NotRequired[bool]
     """The call happened, but `data` only says why its result could not be kept."""
+    truncated: NotRequired[bool]
 
 
 class Edit(TypedDict):
@@ -104,6 +107,7 @@ class Confirmation(TypedDict):
     args: Json
     question: str
     expires_at: str
+    truncated: NotRequired[bool]
 
 
 class Approval(TypedDict):
@@ -127,6 +131,8 @@ class Approval(TypedDict):
     """Groups whose members may now vote too."""
     editable: list[str]
     expires_at: str
+    truncated: NotRequired[bool]
+    """Some of it is an excerpt. Get the approval by its id before deciding."""
 
 
 class RunError(TypedDict):
@@ -170,6 +176,8 @@ class Run(RunSummary):
     ledger_head: str
     node: NotRequired[Json]
     """Only in a runbook: the current node and its exits."""
+    truncated: NotRequired[bool]
+    """One of its own fields is an excerpt, or it has more approvals than are listed. Entries have their own mark."""
 
 
 class Runs(TypedDict):
@@ -180,6 +188,8 @@ class Runs(TypedDict):
 class Approvals(TypedDict):
     approvals: list[Approval]
     next: str | None
+    unreadable: NotRequired[list[str]]
+    """Runs that may be waiting too, and whose journals cannot be read."""
 
 
 class Record(TypedDict):
@@ -211,7 +221,7 @@ class Events(TypedDict):
 class BodyPart(TypedDict):
     text: str
     next: int | None
-    """The `offset` of the next part."""
+    """The `offset` of the next part, in bytes."""
 
 
 class WorkflowGraph(TypedDict):

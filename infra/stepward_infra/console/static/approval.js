@@ -17,7 +17,15 @@ const REFUSALS = new Map([
 const subject = ({ name }) => (name === "manual" ? "Sign-off" : label(name));
 
 export function approvalCard(approval, refresh, { inRun = false } = {}) {
-  const decide = (how) => () => confirmDecision(approval, how, refresh);
+  const decide = (how) => async () => {
+    try {
+      // Nobody decides on an excerpt, or edits one.
+      confirmDecision(approval.truncated ? await get(`/approvals/${approval.approval_id}`) : approval, how, refresh);
+    } catch (error) {
+      toast(REFUSALS.get(error.code) ?? sentence(error.message));
+      refresh();
+    }
+  };
   const routine = approval.reason === `${approval.name} requires approval`;
   return h(
     "article.card.approval",
@@ -25,6 +33,7 @@ export function approvalCard(approval, refresh, { inRun = false } = {}) {
     h("header", h("h2", subject(approval)), h("span", { "data-until": approval.expires_at })),
     h("p.reason", routine ? "This always needs a person to approve it." : sentence(approval.reason)),
     repeatWarning(approval),
+    approval.truncated && h("p.notice.wait", "This is an excerpt. You will see all of it before you decide."),
     fields(approval.args),
     edits(approval),
     (approval.evidence ?? []).map(evidence),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,6 +27,10 @@ TOOL_TAG = "stepward:tool-of"
 
 #: An execution that starts just after a deploy may get the old definition, and the list of runs lags a little.
 SETTLE_SECONDS = 120
+#: Lambda deletes a function's network interfaces up to 20 minutes after the function, and does so with its role.
+INTERFACE_SECONDS = 1800
+#: On such a role: when a prune first found that no function had it, in seconds since 1970.
+_UNUSED_TAG = "stepward:unused-since"
 #: Deleting a stack fails while a retained tool is in its VPC, so pruning must work then too.
 _DESTROYED = ("DELETE_COMPLETE", "DELETE_FAILED")
 
@@ -60,6 +65,8 @@ class Leftover:
     runs: tuple[str, ...]
     #: The inline policies by which its role may append to any journal.
     appends: tuple[str, ...] = ()
+    #: Lambda may still need this role, to delete network interfaces.
+    held: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ def api_url(stack: str) -> str:
 
 def find_deployments(session: Any) -> list[Deployment]:
     found = []
-    for stack in _pages(session.client("cloudformation"), "describe_stacks", "Stacks"):
+    for stack in pages(session.client("cloudformation"), "describe_stacks", "Stacks"):
         for output in stack.get("Outputs", ()) if stack["StackStatus"] not in _DESTROYED else ():
             if DEPLOYMENT_OUTPUT in output["OutputKey"]:
                 settings = Settings(**json.loads(output["OutputValue"]))
@@ -118,14 +125,14 @@ def survey(session: Any, deployment: Deployment) -> Survey:
     """Candidates are listed first, then the stack, then the runs: what a deploy adds meanwhile is no candidate."""
     path = role_path(session.region_name, deployment.name)
     machines, functions = _machines(session, path), _functions(session, path)
-    roles = list(_pages(session.client("iam"), "list_roles", "Roles", PathPrefix=path))
+    roles = list(pages(session.client("iam"), "list_roles", "Roles", PathPrefix=path))
     current, unsettled = _stack_resources(session, deployment)
     needs, starting = _needs(session, deployment)
     if starting and not unsettled:
         unsettled = f"run {starting[0]} is starting, and has not yet recorded its versions"
 
-    def leftover(kind: str, arn: str, *needed: str, appends: tuple[str, ...] = ()) -> Leftover:
-        return Leftover(kind, arn, tuple(sorted({run for each in needed for run in needs.get(each, ())})), appends)
+    def leftover(kind: str, arn: str, *needed: str, **more: Any) -> Leftover:
+        return Leftover(kind, arn, tuple(sorted({run for each in needed for run in needs.get(each, ())})), **more)
 
     leftovers = [leftover("state machine", arn, arn) for arn in machines if arn not in current]
     users: dict[str, list[str]] = {}
@@ -141,17 +148,25 @@ def survey(session: Any, deployment: Deployment) -> Survey:
         name, its_users = role["RoleName"], users.get(role["Arn"], [])
         if name in current and any(arn in current or arn.endswith(":$LATEST") for arn in its_users):
             continue
-        appends = _appending_policies(session, name, deployment.settings.journal_table)
-        if name not in current or appends:
-            leftovers.append(
-                leftover("role policy" if name in current else "role", role["Arn"], *its_users, appends=appends)
-            )
+        policies = inline_policies(session, name)
+        appends = _allowing(policies, "dynamodb:PutItem", f":table/{deployment.settings.journal_table}")
+        if name not in current:
+            networked = bool(_allowing(policies, "ec2:DeleteNetworkInterface", "*"))
+            held = networked and time.time() - (_unused_since(session, name) or time.time()) < INTERFACE_SECONDS
+            leftovers.append(leftover("role", role["Arn"], *its_users, appends=appends, held=held))
+        elif appends:
+            leftovers.append(leftover("role policy", role["Arn"], *its_users, appends=appends))
     return Survey(leftovers, unsettled)
 
 
 def delete(session: Any, leftover: Leftover) -> None:
-    """One that has gone already is no error, so an interrupted prune can be run again."""
-    if leftover.kind == "state machine":
+    """One that has gone already is no error, so an interrupted prune can be run again. A held role is only marked."""
+    if leftover.held:
+        client, name = session.client("iam"), leftover.arn.rpartition("/")[2]
+        with suppress(client.exceptions.NoSuchEntityException):
+            if not _unused_since(session, name):
+                client.tag_role(RoleName=name, Tags=[{"Key": _UNUSED_TAG, "Value": str(int(time.time()))}])
+    elif leftover.kind == "state machine":
         client = session.client("stepfunctions")
         with suppress(client.exceptions.StateMachineDoesNotExist):
             client.delete_state_machine(stateMachineArn=leftover.arn)
@@ -163,9 +178,9 @@ def delete(session: Any, leftover: Leftover) -> None:
     elif leftover.kind == "role":
         client, name = session.client("iam"), leftover.arn.rpartition("/")[2]
         with suppress(client.exceptions.NoSuchEntityException):
-            for policy in list(_pages(client, "list_role_policies", "PolicyNames", RoleName=name)):
+            for policy in list(pages(client, "list_role_policies", "PolicyNames", RoleName=name)):
                 client.delete_role_policy(RoleName=name, PolicyName=policy)
-            for policy in list(_pages(client, "list_attached_role_policies", "AttachedPolicies", RoleName=name)):
+            for policy in list(pages(client, "list_attached_role_policies", "AttachedPolicies", RoleName=name)):
                 client.detach_role_policy(RoleName=name, PolicyArn=policy["PolicyArn"])
             client.delete_role(RoleName=name)
     else:
@@ -177,7 +192,7 @@ def delete(session: Any, leftover: Leftover) -> None:
 def _machines(session: Any, path: str) -> list[str]:
     """A machine or a function is the deployment's if its role is."""
     client, found = session.client("stepfunctions"), []
-    for arn in sorted(each["stateMachineArn"] for each in _pages(client, "list_state_machines", "stateMachines")):
+    for arn in sorted(each["stateMachineArn"] for each in pages(client, "list_state_machines", "stateMachines")):
         with suppress(client.exceptions.StateMachineDoesNotExist):
             found += [arn] if path in client.describe_state_machine(stateMachineArn=arn)["roleArn"] else []
     return found
@@ -186,30 +201,41 @@ def _machines(session: Any, path: str) -> list[str]:
 def _functions(session: Any, path: str) -> dict[str, dict[str, str]]:
     """For each function, the ARN and the role of each of its versions."""
     client, found = session.client("lambda"), {}
-    for function in _pages(client, "list_functions", "Functions"):
+    for function in pages(client, "list_functions", "Functions"):
         if path not in function["Role"] or not function.get("Handler", "").startswith("stepward.handlers."):
             continue
         arn = function["FunctionArn"]
-        versions = _pages(client, "list_versions_by_function", "Versions", FunctionName=function["FunctionName"])
+        versions = pages(client, "list_versions_by_function", "Versions", FunctionName=function["FunctionName"])
         found[arn] = {f"{arn}:{each['Version']}": each["Role"] for each in versions}
     return found
 
 
-def _appending_policies(session: Any, role: str, journal: str) -> tuple[str, ...]:
+def inline_policies(session: Any, role: str) -> dict[str, list[dict[str, Any]]]:
+    """The statements of each, with `Action` and `Resource` as lists."""
     client = session.client("iam")
 
-    def appends(policy: str) -> bool:
-        statements = client.get_role_policy(RoleName=role, PolicyName=policy)["PolicyDocument"]["Statement"]
-        return any(
-            "dynamodb:PutItem" in _listed(each.get("Action"))
-            and any(arn.endswith(f":table/{journal}") for arn in _listed(each.get("Resource", [])))
-            for each in _listed(statements)
-        )
+    def statements(policy: str) -> list[dict[str, Any]]:
+        found = client.get_role_policy(RoleName=role, PolicyName=policy)["PolicyDocument"]["Statement"]
+        return [each | {key: listed(each.get(key, [])) for key in ("Action", "Resource")} for each in listed(found)]
 
-    return tuple(filter(appends, _pages(client, "list_role_policies", "PolicyNames", RoleName=role)))
+    return {name: statements(name) for name in pages(client, "list_role_policies", "PolicyNames", RoleName=role)}
 
 
-def _listed(value: Any) -> list[Any]:
+def _allowing(policies: dict[str, list[dict[str, Any]]], action: str, ending: str) -> tuple[str, ...]:
+    """The policies that name this action, on a resource with this ending."""
+
+    def names(statement: dict[str, Any]) -> bool:
+        return action in statement["Action"] and any(arn.endswith(ending) for arn in statement["Resource"])
+
+    return tuple(name for name, statements in policies.items() if any(map(names, statements)))
+
+
+def _unused_since(session: Any, role: str) -> int | None:
+    tags = session.client("iam").list_role_tags(RoleName=role)["Tags"]
+    return next((int(tag["Value"]) for tag in tags if tag["Key"] == _UNUSED_TAG and tag["Value"].isdecimal()), None)
+
+
+def listed(value: Any) -> list[Any]:
     """IAM takes one value in place of a list."""
     return value if isinstance(value, list) else [value]
 
@@ -219,7 +245,7 @@ def _stack_resources(session: Any, deployment: Deployment) -> tuple[set[str], st
     if deployment.stack is None:
         return set(), None
     client = session.client("cloudformation")
-    resources = list(_pages(client, "list_stack_resources", "StackResourceSummaries", StackName=deployment.stack))
+    resources = list(pages(client, "list_stack_resources", "StackResourceSummaries", StackName=deployment.stack))
     status = client.describe_stacks(StackName=deployment.stack)["Stacks"][0]["StackStatus"]
     age = (datetime.now(UTC) - max(each["LastUpdatedTimestamp"] for each in resources)).total_seconds()
     unsettled = None
@@ -240,8 +266,8 @@ def _needs(session: Any, deployment: Deployment) -> tuple[dict[str, list[str]], 
         aws = Aws(deployment.settings, session=session)
         lists, journal = Lists(aws), Journal(aws)
         # Twice over, because a run may move from one list to another while they are read.
-        listed = {row["run_id"] for name in get_args(Attention) * 2 for row in lists.whole(name)}
-        for run in map(journal.load, sorted(listed)):
+        found = {row["run_id"] for name in get_args(Attention) * 2 for row in lists.whole(name)}
+        for run in map(journal.load, sorted(found)):
             for arn in (run.machine, *run.versions.values()):
                 needs.setdefault(arn, []).append(run.run_id)
             if not run.versions and not run.ending:
@@ -249,6 +275,6 @@ def _needs(session: Any, deployment: Deployment) -> tuple[dict[str, list[str]], 
     return needs, starting
 
 
-def _pages(client: Any, operation: str, key: str, **request: Any) -> Iterator[Any]:
+def pages(client: Any, operation: str, key: str, **request: Any) -> Iterator[Any]:
     for page in client.get_paginator(operation).paginate(**request):
         yield from page[key]

@@ -21,6 +21,7 @@ METRICS = {
     **dict.fromkeys(("InputTokens", "OutputTokens", "ModelThrottles", "ToolErrors", "Faults", "HookErrors"), "Count"),
     **dict.fromkeys(("PolicyAllowed", "PolicyInterrupted", "PolicyBlocked", "PolicyInvalid"), "Count"),
     **dict.fromkeys(("ApprovalsRequested", "ApprovalsWaiting", "UnknownOutcomes"), "Count"),
+    "SweepFailures": "Count",  # by `service` alone, since its run's workflow may have left the stack
 }
 _DECISIONS = {"allow": "PolicyAllowed", "invalid": "PolicyInvalid"}
 _DECISIONS |= dict.fromkeys(("interrupt", "confirm"), "PolicyInterrupted")
@@ -59,7 +60,8 @@ def log_exception(service: str, event: str, run_id: str, error: BaseException) -
 
 def measure(service: str, workflow: str, values: list[tuple[str, float]], run_id: str = "", model: str = "") -> None:
     metrics = EphemeralMetrics(namespace=NAMESPACE, service=service)
-    metrics.add_dimension("workflow", workflow)
+    if workflow:
+        metrics.add_dimension("workflow", workflow)
     if model:
         metrics.add_dimension("model", model)
     if run_id:

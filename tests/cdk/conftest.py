@@ -66,6 +66,7 @@ def both(root, tmp_path_factory):
     from stepward_infra import JwtAuth, Stepward, ToolProps
 
     stack = new_stack(tmp_path_factory.mktemp("both"))
+    stack.node.set_context("@aws-cdk/aws-s3:serverAccessLogsUseBucketPolicy", True)
     kit = Stepward(stack, "Agents", root=root)
     backend = iam.Role(stack, "Backend", assumed_by=iam.AccountRootPrincipal())
     kit.grant(backend, "start", "context")

@@ -81,11 +81,38 @@ def test_data_files_go_to_code_that_looks_for_files(tmp_path, top, body, shipped
         ("import rich.text", "pass", r"kit.py:2: 'rich' .* add its package to layers/requirements.txt"),
         ("", "from stepward_infra import cdk", r"kit.py:6: 'stepward_infra' is imported"),
         ("", "import helpers", "move it under functions/"),
+        ("", "from functions.gone import rates", r"kit.py:6: 'functions.gone' is imported.*no such file"),
+        ("", "import functions.tools.kit, functions.gone", "'functions.gone' is imported"),
     ],
 )
 def test_a_package_that_the_layer_lacks_is_refused(tmp_path, top, body, message):
     with pytest.raises(DefinitionError, match=message):
         bundler(tmp_path, {TOOL: tool_with(top, body), "helpers.py": ""}).files("tool:pay")
+
+
+SHARED = "from pydantic import BaseModel, field_validator\nclass Money(BaseModel):\n    cents: int\n"
+SHARED += "    @field_validator('cents')\n    @classmethod\n    def whole(cls, value):\n        return value\n"
+TYPED = tool_with("from functions.shared.money import Money").replace("pay()", "pay(sum: Money)")
+
+
+def test_linked_folders_ship_and_a_link_back_up_is_not_followed(tmp_path):
+    common, root = tmp_path / "common", tmp_path / "project"
+    (root / "functions").mkdir(parents=True)
+    common.mkdir()
+    (root / "functions/shared").symlink_to(common)
+    for name, target in {"itself": common, "project": root, "all": tmp_path, "broken": tmp_path / "gone"}.items():
+        (common / name).symlink_to(target)
+    files = {TOOL: TYPED + "    open(__file__)", "functions/shared/money.py": SHARED, "functions/shared/rates.csv": "1"}
+    made = bundler(root, files)
+    assert made.files("policy").keys() == {"functions/shared/money.py", "manifests/agent.json"}
+    assert made.files("tool:pay").keys() == files.keys()
+
+
+def test_a_type_that_a_manifest_names_and_no_file_holds_is_refused(tmp_path):
+    made_up = "import sys, types\nmoney = sys.modules[__name__ + '.money'] = types.ModuleType(__name__ + '.money')\n"
+    files = {TOOL: TYPED, "functions/shared/__init__.py": f"{made_up}exec({SHARED!r}, vars(money))"}
+    with pytest.raises(DefinitionError, match=r"'agent' needs 'functions\.shared\.money'"):
+        bundler(tmp_path, files).files("policy")
 
 
 def test_an_optional_import_may_be_missing(tmp_path):

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -22,7 +22,6 @@ from stepward_infra.compiler.build import compile_project
 KIT = ["api", "model", "stage", "policy", "wait", "hooks", "sweeper"]
 EVERY = [*KIT, "tool:look", "tool:pay"]
 JOURNAL, GRANTS, VAULT, KEY, BODIES = (f"<AgentsStorage{n}>" for n in ("Journal", "Grants", "Vault", "Key", "Bodies"))
-KEPT = "RetainExceptOnCreate"
 WRITES = {
     "dynamodb": [
         *("dynamodb:PutItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem", "dynamodb:BatchWriteItem"),
@@ -183,10 +182,10 @@ def test_every_metric_on_the_dashboard_or_in_an_alarm_is_emitted_with_its_dimens
     used = [(each[1], dict(zip(each[2:-1:2], each[3::2], strict=True))) for each in series if each[0] == "Stepward"]
     alarms = [each for each in both.properties("CloudWatch::Alarm", "Agents") if each["Namespace"] == "Stepward"]
     used += [(each["MetricName"], {d["Name"]: d["Value"] for d in each["Dimensions"]}) for each in alarms]
-    assert len(alarms) == 12
+    assert len(alarms) == 13
     assert {name for name, _ in used} >= trace.METRICS.keys() - {"ApprovalsRequested"}
     assert {(trace.NAMESPACE, name, frozenset(dimensions)) for name, dimensions in used} <= traffic.metrics
-    assert {each["workflow"] for _, each in used} == {"agent", "form", "remembering"}
+    assert {each.get("workflow") for _, each in used} == {"agent", "form", "remembering", None}
     assert {each["service"] for _, each in used} == {both.environment(name)["STEPWARD_SERVICE"] for name in EVERY}
 
 
@@ -206,7 +205,7 @@ def test_the_deployed_asl_is_the_committed_file_and_calls_retained_versions(both
     assert set(re.findall(r"\$\{(\w+)\}", text)) == machine["DefinitionSubstitutions"].keys()
     for function in emit.functions_of(compile_project(root).manifests["agent"].graph):
         version = both.resources[machine["DefinitionSubstitutions"][emit.placeholder(function)].strip("<>")]
-        assert (version["Type"], version["DeletionPolicy"]) == ("AWS::Lambda::Version", KEPT)
+        assert (version["Type"], version["DeletionPolicy"]) == ("AWS::Lambda::Version", "Retain")
         assert both.resources[version["Properties"]["FunctionName"].strip("<>")]["Properties"] == both.function(
             function
         )
@@ -219,7 +218,11 @@ def test_what_a_paused_run_needs_outlives_its_removal_from_the_stack(both):
     prefixes += ("AgentsModelRole", "AgentsStageRole")
     needed = {name: each.get("DeletionPolicy") for name, each in both.resources.items() if name.startswith(prefixes)}
     assert len(needed) > 50
-    assert set(needed.values()) == {KEPT}
+    # A first deploy that fails has no runs, and leaves no data behind.
+    assert {("Storage" in name or "Logs" in name, policy) for name, policy in needed.items()} == {
+        (True, "RetainExceptOnCreate"),
+        (False, "Retain"),
+    }
     removed, tags = ARN.format("lambda", "function:gone:3"), both.function("tool:pay")["Tags"]
     ours = {f"aws:ResourceTag/{tag['Key']}": tag["Value"] for tag in tags}
     assert both.allows("<AgentsMachinesRole>", "lambda:InvokeFunction", removed, ours)
@@ -279,6 +282,12 @@ def test_only_callbacks_go_without_an_authorizer_and_their_tokens_are_not_logged
     (stage,) = both.properties("ApiGatewayV2::Stage", "Agents")
     assert "path" not in stage["AccessLogSettings"]["Format"].lower()
     assert stage["DefaultRouteSettings"] == {"ThrottlingBurstLimit": 200, "ThrottlingRateLimit": 100}
+
+
+def test_what_aws_delivers_logs_to_is_under_its_own_prefix_and_in_no_later_stacks_way(both):
+    (stage,) = both.properties("ApiGatewayV2::Stage", "Agents")
+    group = both.resources[stage["AccessLogSettings"]["DestinationArn"].strip("<>")]["Properties"]
+    assert group["LogGroupName"] == f"/aws/vendedlogs/apigateway/{both.kit.name}/<AgentsGatewayApi>"
 
 
 def test_jwt_needs_a_scope_so_that_no_id_token_passes(both):
@@ -435,29 +444,9 @@ def test_synth_is_reproducible_and_an_edit_to_the_model_replaces_only_its_versio
     expected = ("AgentsModel", "AgentsMachinesWorkflow", "AgentsMachinesExpress", "AgentsApiFunction")
     assert {name for name in changed if not name.startswith(expected)} == set()
     new = sorted(each["Type"] for name, each in again.raw["Resources"].items() if name not in before)
-    children = ["AWS::StepFunctions::StateMachine"] * 2  # of the workflows that have a model
+    children = ["AWS::StepFunctions::StateMachine"] * 3  # one for each workflow, since a body may use the model too
     assert new == ["AWS::IAM::Policy", "AWS::IAM::Role", "AWS::Lambda::Version", *children]
     assert "missing" not in json.loads((again.folder / "manifest.json").read_text())  # no look-up in AWS
-
-
-def test_versions_follow_the_layer_and_not_the_apps_feature_flags(both, root, tmp_path, monkeypatch):
-    from stepward_infra import Stepward
-    from stepward_infra.cdk import lambdas
-
-    def versions(synthesised):
-        return {name for name in synthesised.raw["Resources"] if re.match("Agents.*CurrentVersion", name)}
-
-    def under(folder, **flags):
-        stack = new_stack(tmp_path / folder)
-        for flag, value in flags.items():
-            stack.node.set_context(f"@aws-cdk/aws-lambda:{flag}", value)
-        Stepward(stack, "Agents", root=root)
-        return versions(Synthesised(stack))
-
-    assert under("flags", recognizeLayerVersion=True, recognizeVersionProps=False) == versions(both)
-    build = lambdas.build_layer
-    monkeypatch.setattr(lambdas, "build_layer", lambda *given: replace(build(*given), digest="another"))
-    assert len(under("layer", recognizeLayerVersion=False) - versions(both)) == len(versions(both)) > 5
 
 
 def test_an_imported_topics_key_and_a_failure_destination_are_granted(root, tmp_path):

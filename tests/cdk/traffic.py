@@ -112,6 +112,8 @@ def _play(cloud):
     cloud.faults.inject("throttle", Point("api", "StartExecution"), times=4)
     with refused(503):
         cloud.start(script("Started by the sweeper"))
+    cloud.faults.inject("throttle", Point("sweeper", "StartExecution"))
+    cloud.sweep()
     cloud.sweep()
     for row in operator.runs():
         cloud.attach(row["run_id"])

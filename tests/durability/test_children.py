@@ -258,6 +258,23 @@ def test_a_throttled_lambda_is_waited_for_outside_the_child(shared, function):
     assert sum(shared.backoffs) + shared.time.offsets[run.run_id] >= 300
 
 
+@pytest.mark.parametrize("error", ["ResourceNotReadyException", "ENINotReadyException"])
+def test_a_tool_that_was_idle_in_a_vpc_has_five_minutes_to_wake(shared, monkeypatch, error):
+    shared.backoffs.clear()
+    function, start, run_ids = shared.lambdas.functions[shared.deployment.arn("tool:pay")], shared.lambdas._start, []
+
+    def waking(called, invocation, **options):
+        if called is function and sum(shared.backoffs) + shared.time.offsets[invocation.run_id] < 300:
+            run_ids.append(invocation.run_id)
+            invocation.started.set()
+            return invocation.answer({"errorType": f"Lambda.{error}"}, failed=True)
+        return start(called, invocation, **options)
+
+    monkeypatch.setattr(shared.lambdas, "_start", waking)
+    run = shared.run(script(PAY, "Done."))
+    assert (run.status, len(shared.calls("pay")), set(run_ids)) == ("completed", 1, {run.run_id})
+
+
 def test_a_hook_that_fails_in_the_child_is_tried_by_the_parent_and_holds_nothing_up(shared):
     run = shared.run(script("Break the hook.", workflow="chat"))
     assert (run.paused_for, Counter(point.function for point in shared.faults.points)["hooks"] > 7) == ("reply", True)

@@ -28,6 +28,22 @@ def test_it_starts_a_run_whose_api_call_died(launch):
     assert run.wait().status == "completed"
 
 
+def test_a_run_that_it_cannot_mend_is_counted_for_the_alarm_and_shields_no_other(launch):
+    cloud = launch(flow=FLOW)
+    start_and_die(cloud, "StartExecution")
+    cloud.faults.reset()
+    start_and_die(cloud, "StartExecution")
+    runs = {row["run_id"]: cloud.attach(row["run_id"]) for row in cloud.client().runs()}
+    cloud.faults.inject("throttle", Point("sweeper", "StartExecution"))
+    cloud.sweep()
+    (counted,) = (line for line in cloud.logs if "SweepFailures" in line)
+    assert counted["_aws"]["CloudWatchMetrics"][0]["Dimensions"] == [["service"]]
+    assert sorted((run_id == counted["run_id"], run.wait().status) for run_id, run in runs.items()) == [
+        (False, "completed"),
+        (True, "running"),
+    ]
+
+
 def test_it_closes_a_run_that_could_not_be_started_for_an_hour(launch):
     cloud = launch(flow=FLOW)
     run_id = start_and_die(cloud, "StartExecution")

@@ -3,6 +3,7 @@
 bundles.py, layer.py    the code that ships
 rights.py, models.py    what each role may do, as plain data
 storage.py, lambdas.py, machines.py, gateway.py, sandbox.py, monitoring.py    the resources
+pins.py                 the versions and machines that open runs go on using
 sources.py              the buckets, queues and events that the API takes in from
 quotas.py               what CloudFormation would otherwise refuse halfway through a deploy
 """

@@ -1,6 +1,7 @@
 """Which of the project's files each Lambda gets: those that it imports, found by reading them."""
 
 import ast
+import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ KIT_FUNCTIONS = ("api", "model", "stage", "policy", "wait", "hooks", "sweeper")
 #: With `__file__`, the ways in which code finds the files beside it.
 _FINDS_FILES = {"pkgutil", "importlib.resources"}
 _IMPORTERS = {"import_module", "__import__"}
+#: How a shape in a manifest names a type or a function of the project.
+_NAMED_BY_SHAPE = re.compile(r'"(functions\.shared(?:\.\w+)*):[\w.]+"')
 
 
 @dataclass
@@ -24,8 +27,8 @@ class _Needs:
     """What one source file asks for."""
 
     modules: set[str] = field(default_factory=set)
-    #: Top-level names from outside the project that it cannot do without, each with a line.
-    packages: dict[str, int] = field(default_factory=dict)
+    #: The modules that it cannot do without, each with a line.
+    required: dict[str, int] = field(default_factory=dict)
     data: bool = False
     #: It imports by a computed name.
     everything: bool = False
@@ -36,16 +39,18 @@ class Bundler:
         self._compiled, self._root = compiled, compiled.root
         self._importable = {*in_layer, *sys.stdlib_module_names}
         self._needs: dict[Path, _Needs] = {}
-        found = (path for package in PACKAGES for path in sorted((self._root / package).rglob("*")))
-        self._all = [path for path in found if path.is_file() and _ships(path.relative_to(self._root))]
+        self._all = [path for package in PACKAGES for path in _shipped(self._root / package)]
 
     def files(self, function: str) -> dict[str, bytes]:
         """The asset of one of `KIT_FUNCTIONS`, or of "tool:<name>".
 
         Raises:
-            DefinitionError: Its code imports a package that the layer lacks.
+            DefinitionError: Its code or a manifest imports what neither it nor the layer would hold.
         """
-        files = read_files(self._root, self._closure(self._entry_points(function)))
+        paths = self._closure(self._entry_points(function))
+        if function == "policy":
+            self._require_shapes(paths)
+        files = read_files(self._root, paths)
         if function in ("api", "policy", "stage"):
             files |= {f"manifests/{name}.json": each.text.encode() for name, each in self._compiled.manifests.items()}
         return files or {"README": b"The handler is in the layer, and Lambda refuses an empty archive.\n"}
@@ -58,6 +63,15 @@ class Bundler:
         if function == "policy":  # a manifest may name any type of functions/shared
             return ["functions.policy", *self._modules_under("functions.shared")]
         return [f"functions.{function}"] if function in ("model", "hooks") else []
+
+    def _require_shapes(self, paths: set[Path]) -> None:
+        for name, manifest in self._compiled.manifests.items():
+            for module in _NAMED_BY_SHAPE.findall(manifest.text):
+                if locate(self._root, module) not in paths:
+                    raise DefinitionError(
+                        f"the workflow {name!r} needs {module!r} to check its values, and that would be missing on "
+                        "Lambda; make it a file under functions/shared"
+                    )
 
     def _modules_under(self, package: str) -> list[str]:
         names = (self._name(path) for path in self._all if path.suffix == ".py")
@@ -88,18 +102,32 @@ class Bundler:
             name = self._name(path)
             package = name if path.stem == "__init__" else name.rpartition(".")[0]
             needs = _needs(ast.parse(path.read_bytes(), str(path)), package)
-            for missing in sorted(needs.packages.keys() - self._importable):
-                local = locate(self._root, missing)
-                fix = "move it under functions/" if local else "add its package to layers/requirements.txt"
-                place = f"{path.relative_to(self._root).as_posix()}:{needs.packages[missing]}"
-                raise DefinitionError(f"{place}: {missing!r} is imported, and would be missing on Lambda; {fix}")
+            for module, line in sorted(needs.required.items()):
+                if fix := self._lacking(module):
+                    place = f"{path.relative_to(self._root).as_posix()}:{line}"
+                    raise DefinitionError(f"{place}: {module!r} is imported, and would be missing on Lambda; {fix}")
             self._needs[path] = needs
         return self._needs[path]
 
+    def _lacking(self, module: str) -> str | None:
+        """The fix, if a Lambda could not import it."""
+        if module in self._importable:
+            return None
+        local = locate(self._root, module)
+        if module.partition(".")[0] in PACKAGES:
+            return None if local else "the project has no such file, so check the name, and any link on its path"
+        return "move it under functions/" if local else "add its package to layers/requirements.txt"
 
-def _ships(path: Path) -> bool:
-    hidden = any(part.startswith(".") or part == "__pycache__" for part in path.parts)
-    return not hidden and not path.name.endswith((".asl.json", ".pyc", "~"))
+
+def _shipped(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, as Python's imports follow them, unless they lead back up."""
+    if path.name.startswith(".") or path.name.endswith(("__pycache__", ".asl.json", ".pyc", "~")):
+        return
+    if path.is_file():
+        yield path
+    elif path.is_dir() and not any(each.is_relative_to(path.resolve()) for each in above):
+        for child in sorted(path.iterdir()):
+            yield from _shipped(child, (*above, path.resolve()))
 
 
 def _needs(tree: ast.Module, package: str) -> _Needs:
@@ -116,8 +144,8 @@ def _needs(tree: ast.Module, package: str) -> _Needs:
             needs.data |= name in _FINDS_FILES or top in _FINDS_FILES
             if top in PACKAGES:
                 needs.modules.add(name)
-            elif certain:
-                needs.packages.setdefault(top, getattr(node, "lineno", 0))
+            if certain and (name == names[0] or not isinstance(node, ast.ImportFrom)):
+                needs.required.setdefault(name if top in PACKAGES else top, getattr(node, "lineno", 0))
         needs.data |= _last_name(node) in ("__file__", "__path__") or _is_project_path(node)
     return needs
 

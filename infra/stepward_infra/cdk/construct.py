@@ -28,11 +28,12 @@ from stepward.values.hints import suggest
 from stepward_infra.cdk.bundles import KIT_FUNCTIONS
 from stepward_infra.cdk.callers import Caller
 from stepward_infra.cdk.gateway import SIGNAL_PATHS, Gateway
-from stepward_infra.cdk.lambdas import KEEP_APPENDING_ROLE, VERSION_FLAGS, Lambdas, environment
+from stepward_infra.cdk.lambdas import KEEP_APPENDING_ROLE, Lambdas, environment
 from stepward_infra.cdk.machines import create_machines, invoking
 from stepward_infra.cdk.models import model_rights, model_warnings, require_models
 from stepward_infra.cdk.monitoring import Monitoring
 from stepward_infra.cdk.options import JwtAuth, ToolProps, require
+from stepward_infra.cdk.pins import VERSION_FLAGS
 from stepward_infra.cdk.quotas import Quotas
 from stepward_infra.cdk.rights import Place, Rights, allow
 from stepward_infra.cdk.sandbox import Sandbox

@@ -50,7 +50,14 @@ class Gateway(Construct):
         self.url = f"https://{self.api.api_id}.execute-api.{stack.region}.{stack.url_suffix}"
         fields = _LOGGED | {"caller": "authorizer.claims.sub" if auth else "identity.userArn"}
         fields |= {} if callbacks else {"path": "path"}  # a callback's path is its secret
-        group = logs.LogGroup(self, "AccessLogs", retention=log_retention, removal_policy=RETAINED)
+        group = logs.LogGroup(
+            self,
+            "AccessLogs",
+            # The prefix is as for the machines' group. With the API's id, a retained group is in no later stack's way.
+            log_group_name=f"/aws/vendedlogs/apigateway/{name}/{self.api.api_id}",
+            retention=log_retention,
+            removal_policy=RETAINED,
+        )
         resource = self.stage.node.default_child
         assert isinstance(resource, apigateway.CfnStage)
         resource.access_log_settings = apigateway.CfnStage.AccessLogSettingsProperty(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import AssetHashType, CfnResource, Duration, Stage, Tags
+from aws_cdk import AssetHashType, Duration, Stage, Tags
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
@@ -19,6 +19,7 @@ from stepward_infra.cdk.archives import digest, write_zip
 from stepward_infra.cdk.bundles import Bundler
 from stepward_infra.cdk.layer import UNZIPPED_BYTES, build_layer
 from stepward_infra.cdk.options import ToolProps, require
+from stepward_infra.cdk.pins import pin_function, retain
 from stepward_infra.cdk.rights import NETWORKING, Place, Rights, Statement, allow
 from stepward_infra.cdk.roles import acknowledge, permit, service_role
 from stepward_infra.cdk.storage import RETAINED
@@ -26,9 +27,8 @@ from stepward_infra.compiler.build import Compiled
 from stepward_infra.deployments import TOOL_TAG, role_path
 
 TRACING = allow("xray:PutTraceSegments xray:PutTelemetryRecords", "*")
-#: Always on within the construct. They decide a version's logical id, and Lambda refuses to publish an unchanged
-#: function again, so an app that switched one would fail its next deploy.
-VERSION_FLAGS = ("@aws-cdk/aws-lambda:recognizeLayerVersion", "@aws-cdk/aws-lambda:recognizeVersionProps")
+#: No run calls these, so they need no versions.
+_UNPINNED = ("api", "sweeper")
 #: An app sets this context key to false if no run is open on the first release.
 KEEP_APPENDING_ROLE = "stepward:keepAppendingStageRole"
 
@@ -163,19 +163,14 @@ class Lambdas:
             runtime=self._runtime,
             architecture=self._architecture,
             layers=[self._layer],
-            current_version_options=lambda_.VersionOptions(removal_policy=RETAINED),
             **options,
         )
         acknowledge(
             function, "L1", "The runtime is the Python that the project is tested with, unless runtime= is set."
         )
+        if name not in _UNPINNED:
+            pin_function(function)
         return function
-
-
-def retain(scope: Construct) -> None:
-    for child in scope.node.find_all():
-        if isinstance(child, CfnResource):
-            child.apply_removal_policy(RETAINED)
 
 
 def _code(path: Path, name: str) -> lambda_.Code:

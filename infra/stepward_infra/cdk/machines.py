@@ -1,20 +1,18 @@
 """The state machines of each workflow: the committed ASL, with retained Lambda versions put in."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aws_cdk import RemovalPolicy, Stack
+from aws_cdk import RemovalPolicy
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_stepfunctions as sfn
 from constructs import Construct
 
-from stepward.ledger import sha256
+from stepward_infra.cdk.pins import PINNED, pin_machine
 from stepward_infra.cdk.rights import Rights, allow
 from stepward_infra.cdk.roles import acknowledge, permit, service_role
-from stepward_infra.cdk.storage import RETAINED
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.build import Compiled
 from stepward_infra.deployments import role_path
@@ -61,7 +59,7 @@ def create_machines(
             role=role,
             logs=sfn.LogOptions(destination=group, level=level, include_execution_data=False),
             tracing_enabled=True,
-            removal_policy=RETAINED,
+            removal_policy=PINNED,
             **options,
         )
 
@@ -69,11 +67,10 @@ def create_machines(
     for name, manifest in compiled.manifests.items():
         arns = {each: functions[each].current_version.function_arn for each in emit.functions_of(manifest.graph)}
         if name in compiled.express:
-            # An open run starts its children by ARN, so a changed one must be another machine, and the old one stay.
-            pinned = sha256(json.dumps([compiled.express[name], Stack.of(scope).resolve(arns)], sort_keys=True))
             file, kind = compiled.express_path(name), sfn.StateMachineType.EXPRESS
-            child = machine(f"Express-{name}-{pinned[:8]}", file, arns, sfn.LogLevel.ERROR, state_machine_type=kind)
+            child = machine(f"Express-{name}", file, arns, sfn.LogLevel.ERROR, state_machine_type=kind)
+            pin_machine(child, compiled.express[name], arns)
             acknowledge(child, "SF1", "Logging every state would cost more than the turn. Policy logs each transition.")
-            arns[emit.EXPRESS] = child.state_machine_arn
+            arns = arns | {emit.EXPRESS: child.state_machine_arn}
         machines[name] = machine(f"Workflow-{name}", compiled.path(name), arns, sfn.LogLevel.ALL)
     return machines

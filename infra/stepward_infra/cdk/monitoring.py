@@ -67,6 +67,11 @@ class Monitoring(Construct):
         self._alarm("StartErrors", functions["api"].metric_errors(), 1, advice)
         advice = "The sweeper failed, so lost runs stay open. See its log."
         self._alarm("SweeperErrors", functions["sweeper"].metric_errors(), 1, advice)
+        advice = "The sweeper could not mend a run. Look for sweep_failed in its log, and run `stepward doctor`."
+        failures = cloudwatch.Metric(
+            namespace=NAMESPACE, metric_name="SweepFailures", dimensions_map={"service": service}
+        )
+        self._alarm("SweepFailures", failures, 1, advice)
         if topic:
             topic.add_to_resource_policy(
                 iam.PolicyStatement(
@@ -77,6 +82,7 @@ class Monitoring(Construct):
                 )
             )
         graphs = {title: _series(service, list(machines), *graph) for title, graph in _GRAPHS.items()}
+        graphs["Errors"].append([NAMESPACE, "SweepFailures", "service", service, {"stat": "Sum"}])
         graphs |= _aws_graphs(machines, functions, api)
         widgets = [self._widget(title, metrics) for title, metrics in graphs.items()]
         body = json.dumps({"widgets": widgets}, separators=(",", ":"))

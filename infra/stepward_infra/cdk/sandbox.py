@@ -6,7 +6,7 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_route53resolver as resolver
 from constructs import Construct
 
-from stepward_infra.cdk.lambdas import retain
+from stepward_infra.cdk.pins import retain
 from stepward_infra.cdk.rights import Rights, Statement, allow
 from stepward_infra.cdk.roles import acknowledge
 

@@ -101,6 +101,7 @@ class SweeperHandler(Handler):
                 before = before or f"{row['ordered']}~"
             except Exception as error:  # one damaged run must not shield the rest
                 trace.log_exception(self.service, "sweep_failed", row["run_id"], error)
+                trace.measure(self.service, "", [("SweepFailures", 1)], row["run_id"])
         return before
 
     @property

@@ -21,6 +21,14 @@ _LAMBDA_FAULTS = [
     "Runtime.ExitError",
     "Runtime.OutOfMemory",
 ]
+#: Lambda takes the network from a function in a VPC that is idle for 14 days. A call has it restored, in minutes.
+_WAKING = [
+    "Lambda.ResourceNotReadyException",
+    "Lambda.ResourceConflictException",
+    "Lambda.ENINotReadyException",
+    "Lambda.EC2ThrottledException",
+    "Lambda.EC2UnexpectedException",
+]
 _RETRY = {
     "ErrorEquals": [*(error.__name__ for error in Transient.__subclasses__()), *_LAMBDA_FAULTS],
     "IntervalSeconds": 2,
@@ -49,12 +57,13 @@ def reference(function: str) -> str:
 
 
 def task(function: str, payload: State, then: str, caught: str, timeout: int = 0, waiting: State = PATIENTLY) -> State:
+    not_yet = [limits.THROTTLED, *(_WAKING if function.startswith("tool:") else ())]
     return {
         "Type": "Task",
         "Resource": "arn:aws:states:::lambda:invoke",
         "Parameters": {"FunctionName": reference(function), "Payload": payload},
         "TimeoutSeconds": (timeout or limits.LAMBDA_TIMEOUTS[function]) + MARGIN,
-        "Retry": [_RETRY, {"ErrorEquals": [limits.THROTTLED], **waiting}],
+        "Retry": [_RETRY, {"ErrorEquals": not_yet, **waiting}],
         "ResultPath": None,
         "Catch": catch(caught),
         "Next": then,

@@ -43,6 +43,7 @@ class Client:
         token: A JWT, or a function that returns one, to send instead of a signature.
         on_behalf_of: The user that a backend with the right `delegate` acts for.
         principal: Who to act as on `stepward dev`. A deployed API ignores it.
+        tenant: The tenant to act within, for a caller that is confined to none. On `stepward dev`, the caller's own.
         storage: Sends uploads, as `transport` sends the API's requests. It is given a whole URL, and no credentials.
 
     Example:
@@ -62,8 +63,9 @@ class Client:
         headers: Mapping[str, str] | None = None,
         transport: Transport | None = None,
         storage: Transport | None = None,
+        tenant: str | None = None,
     ) -> None:
-        self.url = url.rstrip("/")
+        self.url, self.tenant = url.rstrip("/"), tenant
         self._token, self._session, self._region = token, session, region
         named = {"On-Behalf-Of": on_behalf_of, "X-Stepward-Principal": principal}
         self._headers = {name: value for name, value in named.items() if value} | dict(headers or {})
@@ -117,8 +119,9 @@ class Client:
         status: str | None = None,
         paused_for: str | None = None,
         key: str | None = None,
+        principal: str | None = None,
     ) -> Iterator[Json]:
-        query = {"workflow": workflow, "status": status, "paused_for": paused_for, "key": key}
+        query = {"workflow": workflow, "status": status, "paused_for": paused_for, "key": key, "principal": principal}
         return self._pages("/runs", "runs", "cursor", query)
 
     def events(self, run_id: str, after: int = -1, *, wait: float | None = None) -> Iterator[Json]:
@@ -257,7 +260,8 @@ class Client:
 
     def send_raw(self, method: str, path: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
         """One signed request. The status is 0 if there was no answer."""
-        return self._transport(method, path, headers, body)
+        within = {} if self.tenant is None else {"Stepward-Tenant": quote(self.tenant, safe="")}
+        return self._transport(method, path, headers | within, body)
 
     def _request(self, method: str, path: str, body: Any, query: Json, key: str, more: Mapping[str, str]) -> Json:
         text = urlencode(_given(query), quote_via=quote)

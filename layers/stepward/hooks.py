@@ -29,6 +29,8 @@ class HookEvent:
     error: Any = None
     #: The group that an approval has just been escalated to.
     escalated_to: str | None = None
+    #: Empty for a run that has none.
+    tenant: str = ""
 
 
 @dataclass(frozen=True)

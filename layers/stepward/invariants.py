@@ -16,7 +16,7 @@ from stepward.shapes.exact import exact
 MADE: ContextVar[list["Invariant"] | None] = ContextVar("MADE", default=None)
 
 NAME_CHARS = 100
-SCOPES = ("run", "principal", "deployment")
+SCOPES = ("run", "principal", "tenant", "deployment")
 
 _LONGEST = timedelta(days=36_500)
 _ANYTHING: Any = object()
@@ -149,7 +149,7 @@ class Tally(Invariant):
 
 
 class OncePer(Tally):
-    """One call for each value of the key, across all runs, forks and deploys.
+    """One call for each value of the key, across all runs, forks and deploys. Each tenant has its own keys.
 
     Args:
         key: The arguments that together identify what may happen once.
@@ -179,7 +179,8 @@ class Limit(Tally):
 
     Args:
         of: From each tool to the argument to sum; or a list of tools, whose calls are counted.
-        per: "run" (with its forks), "principal", "deployment", or the arguments that make a key.
+        per: "run" (with its forks), "principal", "tenant", "deployment", or the arguments that make a key. Only
+            "deployment" is one sum for all tenants.
         within: The window. By default there is none, and calls count for ever.
         name: What its sums are stored under, if not the variable's name.
 
@@ -192,7 +193,7 @@ class Limit(Tally):
         most: int | float | Decimal,
         *,
         of: Mapping[str, str] | Sequence[str],
-        per: Literal["run", "principal", "deployment"] | Sequence[str] = "run",
+        per: Literal["run", "principal", "tenant", "deployment"] | Sequence[str] = "run",
         within: float | timedelta | None = None,
         otherwise: Decision | None = None,
         name: str | None = None,
@@ -201,7 +202,8 @@ class Limit(Tally):
         if not isinstance(ceiling, Decimal) or ceiling < 0:
             raise self._wrong("its first argument", "a number, 0 or more")
         if isinstance(per, str) and per not in SCOPES:
-            raise self._wrong("per", f'"run", "principal", "deployment", or a list of arguments, such as ["{per}"]')
+            scopes = ", ".join(f'"{each}"' for each in SCOPES)
+            raise self._wrong("per", f'{scopes}, or a list of arguments, such as ["{per}"]')
         self.most, self.per = ceiling, per if isinstance(per, str) else self._names("per", per)
         self.of = self._pairs("of", of) if isinstance(of, Mapping) and of else dict.fromkeys(self._names("of", of))
         super().__init__(list(self.of), within, otherwise, name)

@@ -40,6 +40,9 @@ SIGNAL_BYTES = 32 * 1024
 SIGNALS_KEPT = 20
 #: A business key.
 KEY_CHARS = 256
+TENANT_CHARS = 128
+#: All the claims that a run keeps of its starter's token, as JSON.
+CLAIMS_BYTES = 8 * 1024
 #: Of a `ForEach`. Its lanes all append to one journal, so more of them would mostly wait for each other.
 ITEMS = 1000
 CONCURRENCY = 16

@@ -126,6 +126,10 @@ class RunInfo:
     #: This turn's calls, of every tool.
     batch: Sequence[Call] = ()
     _calls: Mapping[str, Sequence[PastCall]] = field(default_factory=dict, repr=False)
+    #: Empty for a run that has none.
+    tenant: str = ""
+    #: Those that `JwtAuth(claims=)` names, as the token that started the run had them.
+    claims: Mapping[str, Any] = field(default_factory=dict)
 
     def calls(self, tool: str) -> Sequence[PastCall]:
         """The latest ten calls of a tool that the rule `reads`, oldest first."""

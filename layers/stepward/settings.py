@@ -32,14 +32,17 @@ class Settings:
     topic_arn: str = ""
     callbacks: bool = True
     self_approval: bool = False
-    #: IAM user or role ARN -> {"rights": [...], "groups": [...]}.
+    #: IAM user or role ARN -> {"rights": [...], "groups": [...], "tenant": ...}.
     principals: dict[str, Any] = field(default_factory=dict)
     groups_claim: str = "cognito:groups"
+    #: The claim that confines a token to a tenant, and those that rules and tools may read.
+    tenant_claim: str = ""
+    claims: list[str] = field(default_factory=list)
     #: Days after which an ended run is deleted. Zero keeps it for ever.
     retention_days: int = 0
     #: Where files may be taken from, each as "bucket/" or "bucket/folder/".
     file_sources: list[str] = field(default_factory=list)
-    #: Queue ARN -> {"workflow": its name, "key": a dotted path in a message's body, or null}.
+    #: Queue ARN -> {"workflow": its name, "key": a dotted path in a message's body, or null, "tenant": optional}.
     queues: dict[str, Any] = field(default_factory=dict)
 
     @classmethod

@@ -54,6 +54,10 @@ class ToolContext:
     principal: str = ""
     #: The run's state, read-only.
     state: Any = field(default_factory=dict)
+    #: Empty for a run that has none.
+    tenant: str = ""
+    #: Those that `JwtAuth(claims=)` names, as the token that started the run had them.
+    claims: Any = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

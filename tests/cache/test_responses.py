@@ -39,7 +39,9 @@ def test_a_hit_makes_no_model_call_and_spends_no_tokens(ask, shared):
 
 
 @pytest.mark.parametrize(
-    "change", [{"principal": "other"}, {"message": "Hello!"}, {"context": {"language": "Welsh"}}], ids=str
+    "change",
+    [{"principal": "other"}, {"tenant": "other"}, {"message": "Hello!"}, {"context": {"language": "Welsh"}}],
+    ids=str,
 )
 def test_another_caller_or_request_is_a_miss(ask, change):
     ask("First.")

@@ -93,7 +93,9 @@ def both(root, tmp_path_factory):
         stack,
         "Full",
         root=root,
-        auth=JwtAuth("https://issuer.example", "client", scopes=SCOPES, groups_claim="roles"),
+        auth=JwtAuth(
+            "https://issuer.example", "client", scopes=SCOPES, groups_claim="roles", tenant_claim="org", claims=["plan"]
+        ),
         callbacks=False,
         self_approval=True,
         file_sources=[(inbox, "invoices/"), scans],

@@ -45,15 +45,16 @@ def app(root, tmp_path_factory):
     kit.grant(iam.Role.from_role_name(stack, "Finance", "Finance"), "approver")
     kit.grant(iam.Role.from_role_name(data, "Renamed", "Finance"), "reveal")
     kit.grant(iam.Role.from_role_arn(stack, "Fixed", f"{IAM}:role/Fixed", mutable=False), "operator")
+    kit.grant(iam.Role.from_role_name(stack, "Acme", "Acme"), "operator", tenant="acme")
     made = Synthesised(stack)
     made.kit, made.stack, made.web, made.role = kit, stack, web, role
     return made
 
 
-def principals(app):
+def principals(app, field="rights"):
     api = app.raw["Resources"][app.stack.get_logical_id(app.kit.function("api").node.default_child)]
     text = plainly(api["Properties"]["Environment"]["Variables"]["STEPWARD_PRINCIPALS"])
-    return {arn: granted["rights"] for arn, granted in json.loads(text).items()}
+    return {arn: granted.get(field) for arn, granted in json.loads(text).items()}
 
 
 def test_a_stack_that_uses_the_url_holds_its_callers_policies(app):
@@ -100,3 +101,12 @@ def test_a_caller_in_another_account_is_refused(app):
     ):
         with pytest.raises(DefinitionError, match=f"account {other}.*grant a role in {ACCOUNT} that it may assume"):
             app.kit.grant(caller)
+
+
+def test_a_role_is_of_one_tenant(app):
+    from aws_cdk import aws_iam as iam
+
+    assert principals(app, "tenant")[f"{IAM}:role/Acme"] == "acme"
+    for tenant, problem in (("other", "of the tenant 'acme' already"), ("", "tenant must be 1 to 128")):
+        with pytest.raises(DefinitionError, match=problem):
+            app.kit.grant(iam.Role.from_role_name(app.stack, f"Again{tenant}", "Acme"), "start", tenant=tenant)

@@ -32,7 +32,7 @@ from stepward_infra.cdk.lambdas import KEEP_APPENDING_ROLE, Lambdas, environment
 from stepward_infra.cdk.machines import create_machines, invoking
 from stepward_infra.cdk.models import model_rights, model_warnings, require_models
 from stepward_infra.cdk.monitoring import Monitoring
-from stepward_infra.cdk.options import JwtAuth, ToolProps, require
+from stepward_infra.cdk.options import JwtAuth, ToolProps, require, tenant_field
 from stepward_infra.cdk.pins import VERSION_FLAGS
 from stepward_infra.cdk.quotas import Quotas
 from stepward_infra.cdk.rights import Place, Rights, allow
@@ -104,7 +104,7 @@ class Stepward(Construct):
         for name, props in self._tools.items():
             _require_known("tool", name, compiled.tools)
             require(isinstance(props, ToolProps), f"tools[{name!r}] must be a ToolProps")
-        self._principals: dict[str, dict[str, list[str]]] = {}
+        self._principals: dict[str, dict[str, Any]] = {}
         self._queues: dict[str, dict[str, str | None]] = {}
 
         #: The `service` of its logs and metrics, and the value of its resources' tag.
@@ -122,7 +122,7 @@ class Stepward(Construct):
         self._add_tools()
         self._add_workers(callbacks, topic)
         self.machines = create_machines(self, compiled, self._functions, self._rights, log_retention)
-        self._add_api(callbacks=callbacks, self_approval=self_approval, groups_claim=auth and auth.groups_claim)
+        self._add_api(callbacks=callbacks, self_approval=self_approval, **(auth.settings() if auth else {}))
         self._add_sweeper(retention_days)
         gateway.route_to(self._functions["api"])
 
@@ -147,11 +147,13 @@ class Stepward(Construct):
         _require_known("function", name, KIT_FUNCTIONS)
         return self._functions[name]
 
-    def grant(self, principal: iam.IGrantable, *rights: str, groups: Sequence[str] = ()) -> None:
+    def grant(
+        self, principal: iam.IGrantable, *rights: str, groups: Sequence[str] = (), tenant: str | None = None
+    ) -> None:
         """Let an IAM role or user, or a Lambda's role, call the API with these rights, and approve for these groups.
 
         One that another stack defines needs a fixed name, unless its only right is "start". The right "signal",
-        granted alone, admits to no other route.
+        granted alone, admits to no other route. With a `tenant`, all of its rights, from any grant, hold only there.
 
         Example:
             kit.grant(finance_role, "approver", groups=["finance"])
@@ -160,9 +162,15 @@ class Stepward(Construct):
         for right in rights:
             _require_known("right", right, RIGHTS)
         require(not isinstance(groups, str), "kit.grant: groups must be a list")
-        caller = Caller(self, principal)
-        if groups or set(rights) - {"start"}:  # whoever is admitted has `start`
+        caller, confined = Caller(self, principal), tenant_field("kit.grant", tenant)
+        if groups or confined or set(rights) - {"start"}:  # whoever is admitted has `start`
             granted = self._principals.setdefault(caller.arn(), {})
+            only = granted.get("tenant", tenant)
+            require(
+                tenant in (None, only),
+                f"kit.grant: this caller is of the tenant {only!r} already; give each tenant a role",
+            )
+            granted |= confined
             for key, values in (("rights", rights), ("groups", groups)):
                 if values:
                     granted[key] = sorted({*granted.get(key, ()), *values})
@@ -183,6 +191,7 @@ class Stepward(Construct):
         context: Mapping[str, Any] | None = None,
         key: str | None = None,
         files: Sequence[Mapping[str, str]] = (),
+        tenant: str | None = None,
         **options: Any,
     ) -> events.IRuleTarget:
         """An EventBridge target that starts one run for each event, however often that is delivered.
@@ -191,6 +200,7 @@ class Stepward(Construct):
             message: Text or JSON data, which may hold `EventField`s. By default, the event's `detail`.
             key: The business key: a path in the event's `detail`, such as "invoice.id", or text with `EventField`s.
             files: Each a `{"bucket": ..., "key": ...}` in `file_sources`. They may hold `EventField`s.
+            tenant: Whose runs they are: a name, or an `EventField`.
             options: For `aws_events_targets.LambdaFunction`, such as `dead_letter_queue`.
         """
         _require_known("workflow", workflow, self.machines)
@@ -204,15 +214,19 @@ class Stepward(Construct):
             **({"context": dict(context)} if context else {}),
             **({"business_key": event_key(key)} if key is not None else {}),
             **({"files": [dict(each) for each in files]} if files else {}),
+            **tenant_field("kit.target", tenant),
         }
         event = events.RuleTargetInput.from_object({"start": start})
         return targets.LambdaFunction(self._functions["api"], event=event, **options)
 
-    def consume(self, queue: sqs.IQueue, workflow: str, *, key: str | None = None, **options: Any) -> None:
+    def consume(
+        self, queue: sqs.IQueue, workflow: str, *, key: str | None = None, tenant: str | None = None, **options: Any
+    ) -> None:
         """Start a run for each message of a queue. Only those of a batch that start none are delivered again.
 
         Args:
             key: The business key: a path in a message's body, such as "invoice.id".
+            tenant: Whose runs they are.
             options: For `SqsEventSource`, such as `batch_size`. By default `max_concurrency` is 10, so that a backlog
                 leaves Lambdas for the runs that it starts.
         """
@@ -220,7 +234,7 @@ class Stepward(Construct):
         check_consumer(self, queue, key)
         require(queue.queue_arn not in self._queues, f"kit.consume: {queue.node.path} already starts a workflow")
         require("report_batch_item_failures" not in options, "kit.consume: report_batch_item_failures is always on")
-        self._queues[queue.queue_arn] = {"workflow": workflow, "key": key}
+        self._queues[queue.queue_arn] = {"workflow": workflow, "key": key, **tenant_field("kit.consume", tenant)}
         api, options = self._functions["api"], {"max_concurrency": 10, **options}
         api.add_environment(*environment(queues=self._queues).popitem())
         api.add_event_source(event_sources.SqsEventSource(queue, report_batch_item_failures=True, **options))

@@ -8,7 +8,7 @@ from aws_cdk import Token
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_secretsmanager as secretsmanager
 
-from stepward.api.callers import RIGHTS
+from stepward.api.callers import ALL_TENANTS, RIGHTS, TENANT_RULE, is_tenant
 from stepward.errors import DefinitionError
 
 #: The most that API Gateway takes on one route.
@@ -18,6 +18,15 @@ ROUTE_SCOPES = 10
 def require(holds: object, problem: str) -> None:
     if not holds:
         raise DefinitionError(problem)
+
+
+def tenant_field(where: str, tenant: str | None) -> dict[str, str]:
+    """For the API's settings or its event."""
+    require(
+        tenant is None or is_tenant(tenant) or (isinstance(tenant, str) and Token.is_unresolved(tenant)),
+        f"{where}: tenant must be {TENANT_RULE}",
+    )
+    return {} if tenant is None else {"tenant": tenant}
 
 
 def misnamed(variable: str) -> str | None:
@@ -72,6 +81,9 @@ class JwtAuth:
         audience: The `aud` or `client_id` values to accept.
         scopes: Further scopes that admit a caller, with only the right `start`. Four at most.
         groups_claim: The claim that lists an approver's groups.
+        tenant_claim: The claim that confines a caller to one tenant. A token must then have it, or the scope
+            `stepward/all_tenants`.
+        claims: Claims that a run keeps of the token that started it, for rules and tools to read.
 
     Example:
         JwtAuth(pool.user_pool_provider_url, [client.user_pool_client_id])
@@ -81,14 +93,31 @@ class JwtAuth:
     audience: str | Sequence[str]
     scopes: Sequence[str] = ()
     groups_claim: str = "cognito:groups"
+    tenant_claim: str | None = None
+    claims: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         secure = Token.is_unresolved(self.issuer) or str(self.issuer).startswith("https://")
         require(secure, "JwtAuth: issuer must be a URL that starts with https://")
         require(self.audience and all(self.audience), "JwtAuth: give at least one audience, such as the client's id")
         require(not isinstance(self.scopes, str), "JwtAuth: scopes must be a list")
+        require(isinstance(self.claims, list | tuple), "JwtAuth: claims must be a list")
+        names = [*self.claims, *(() if self.tenant_claim is None else [self.tenant_claim])]
+        named = all(isinstance(name, str) and name.strip() for name in names)
+        require(named, 'JwtAuth: tenant_claim and each of claims must name a claim, such as "custom:org"')
+        require(
+            ALL_TENANTS not in self.scopes,
+            f"JwtAuth: {ALL_TENANTS} widens rights and admits nobody; remove it from scopes",
+        )
         spare = ROUTE_SCOPES - len(self.admitting())
         require(spare >= 0, f"JwtAuth: a route takes {ROUTE_SCOPES} scopes, the kit's among them; give {-spare} fewer")
+
+    def settings(self) -> dict[str, object]:
+        return {
+            "groups_claim": self.groups_claim,
+            "tenant_claim": self.tenant_claim,
+            "claims": list(self.claims) or None,
+        }
 
     def admitting(self) -> list[str]:
         """The scopes for every route but those of signals."""

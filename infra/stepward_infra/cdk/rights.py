@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self, get_args
 
 from stepward.engine.kind import Worker
-from stepward.storage import reservations
+from stepward.storage import hashing, reservations
 from stepward.storage.files import FILES, UPLOADS
 from stepward.storage.proposals import owner
 from stepward_infra.deployments import DEPLOYMENT_TAG, TOOL_TAG
@@ -160,6 +160,7 @@ class Rights:
             *self._appending(),
             _items(self.grants, "BatchGetItem"),
             _items(self.vault, "Query", "values"),
+            _items(self.vault, "GetItem PutItem", hashing.OWNER),
             self._objects("GetObject", "proposals"),
         ]
 

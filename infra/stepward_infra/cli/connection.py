@@ -40,6 +40,10 @@ Token = Annotated[
 As = Annotated[
     str | None, typer.Option("--as", metavar="NAME", rich_help_panel=_PANEL, help="Who to act as, on `stepward dev`.")
 ]
+Tenant = Annotated[
+    str | None,
+    typer.Option(envvar="STEPWARD_TENANT", metavar="NAME", rich_help_panel=_PANEL, help="The tenant to act within."),
+]
 Wait = Annotated[bool, typer.Option(help="Wait until the run pauses or ends.")]
 Files = Annotated[
     list[str] | None,
@@ -57,11 +61,12 @@ class Connection:
     token: str | None
     principal: str | None
     as_json: bool
+    tenant: str | None = None
 
     @cached_property
     def client(self) -> Client:
         """Made on first use: `trace --file` needs no network, whatever the environment names."""
-        return connect(self.url, self.stack, self.token, self.principal)
+        return connect(self.url, self.stack, self.token, self.principal, self.tenant)
 
     def finish(self, run: Json, wait: bool = True) -> NoReturn:
         """Show a run, once it has paused or ended if `wait`, and exit with the code for its status."""
@@ -97,7 +102,9 @@ class Connection:
             run = self.client.get(run["run_id"], wait=0.5)
 
 
-def connect(url: str | None, stack: str | None, token: str | None, principal: str | None) -> Client:
+def connect(
+    url: str | None, stack: str | None, token: str | None, principal: str | None, tenant: str | None = None
+) -> Client:
     if url and stack:  # an option beats the other's environment variable
         inherited = url == os.environ.get("STEPWARD_URL"), stack == os.environ.get("STEPWARD_STACK")
         if inherited[0] == inherited[1]:
@@ -110,7 +117,7 @@ def connect(url: str | None, stack: str | None, token: str | None, principal: st
     url = checked_url(url or _dev_url(), "--url")
     if principal and not is_loopback(url):
         raise StepwardError("--as is for `stepward dev`: a deployed API knows you by your credentials")
-    return Client(url, token=header(token, "--token"), principal=header(principal, "--as"))
+    return Client(url, token=header(token, "--token"), principal=header(principal, "--as"), tenant=tenant)
 
 
 def checked_url(url: str, option: str) -> str:
@@ -135,15 +142,27 @@ def remote(command: Callable[..., None], *, on_conflict: int = 1) -> Callable[..
     """
 
     def options(
-        url: Url = None, stack: Stack = None, token: Token = None, principal: As = None, as_json: display.AsJson = False
+        url: Url = None,
+        stack: Stack = None,
+        token: Token = None,
+        principal: As = None,
+        tenant: Tenant = None,
+        as_json: display.AsJson = False,
     ) -> None: ...
 
     @wraps(command)
     def run(
-        *, url: str | None, stack: str | None, token: str | None, principal: str | None, as_json: bool, **own: Any
+        *,
+        url: str | None,
+        stack: str | None,
+        token: str | None,
+        principal: str | None,
+        tenant: str | None,
+        as_json: bool,
+        **own: Any,
     ) -> None:
         try:
-            command(Connection(url, stack, token, principal, as_json), **own)
+            command(Connection(url, stack, token, principal, as_json, tenant), **own)
         except ApiError as error:
             if error.status == 0 and not (url or stack):
                 error.args = (f"{error}: start `stepward dev`, or pass --url or --stack",)

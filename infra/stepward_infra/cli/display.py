@@ -90,7 +90,12 @@ def print_run(run: Json, *, conversation: bool = True, hints: bool = True) -> No
     if conversation:
         for line in _conversation(run)[-20:]:
             print(f"  {line}")
-    for name, text in (("key", run.get("key")), ("files", _files(run.get("files", ()))), ("now", _doing(run))):
+    for name, text in (
+        ("tenant", run.get("tenant")),
+        ("key", run.get("key")),
+        ("files", _files(run.get("files", ()))),
+        ("now", _doing(run)),
+    ):
         if text:
             print(f"  {name}: {one_line(text)}")
     for name in ("state", "slots", "missing_slots", "result"):

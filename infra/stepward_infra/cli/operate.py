@@ -170,7 +170,10 @@ def free(
 
 
 def _key_row(key: Json) -> tuple[str, ...]:
-    notes = [f"held by {each['call_id']} of {each['run_id']}" for each in key["holders"]]
+    notes = [
+        f"held by {each['call_id']} of {each['run_id']}" if each["run_id"] else "held by a deleted run"
+        for each in key["holders"]
+    ]
     notes += [f"freed by {key['freed']['by']}: {key['freed']['reason']}"] if key["freed"] else []
     per = ", ".join(f"{name}={value}" for name, value in key["per"].items())
-    return key["key_id"], per or "the deployment", key["used"], "; ".join(notes)
+    return key["key_id"], per or ("(hashed)" if key.get("hashed") else "the deployment"), key["used"], "; ".join(notes)

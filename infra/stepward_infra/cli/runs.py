@@ -67,6 +67,9 @@ def runs(
     paused_for: Annotated[Pause | None, typer.Option(metavar="REASON", help="Only runs that wait for this.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
     business_key: BusinessKey = None,
+    owner: Annotated[
+        str | None, typer.Option("--principal", metavar="NAME", help="Only this principal's runs.")
+    ] = None,
 ) -> None:
     """List runs, newest first.
 
@@ -74,14 +77,13 @@ def runs(
     """
     if business_key is not None and workflow is None:
         raise StepwardError("--business-key needs --workflow: each workflow has its own keys")
-    found = list(
-        islice(api.client.runs(workflow=workflow, status=status, paused_for=paused_for, key=business_key), limit)
-    )
+    listed = api.client.runs(workflow=workflow, status=status, paused_for=paused_for, key=business_key, principal=owner)
+    found = list(islice(listed, limit))
     if workflow is not None and not found:
         _require_workflow(api, workflow)
     if api.as_json:
         return display.print_json({"runs": found})
-    keyed = ["key"] if any(run.get("key") for run in found) else []
+    keyed = [name for name in ("key", "tenant") if any(name in run for run in found)]
     rows = (
         (
             r["run_id"],

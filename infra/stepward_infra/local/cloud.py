@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from stepward.api.business_keys import run_id_of
+from stepward.api.callers import Caller
 from stepward.api.steering import new_run_id
 from stepward.client import Client, FileSource
 from stepward.errors import FormatError
@@ -25,7 +26,7 @@ from stepward_infra.local.boundary import Boundary
 from stepward_infra.local.children import Children
 from stepward_infra.local.deployment import deploy
 from stepward_infra.local.faults import Faults
-from stepward_infra.local.gateway import http_event, http_response
+from stepward_infra.local.gateway import TENANT_CLAIM, http_event, http_response
 from stepward_infra.local.lambdas import Lambdas
 from stepward_infra.local.moto_express import nesting
 from stepward_infra.local.moto_patches import SharedClients, emulator
@@ -69,7 +70,8 @@ class LocalCloud:
         self.time.children = self.children = Children(self.faults, self.time.skip)
         self.world = World(lambda run_id: self.time.load(run_id).root, LocalAccess(aws_profile))
         self.uploads = Uploads(self.time.now)
-        self._settings = replace(Settings(service="local", api_url="http://127.0.0.1"), **settings)
+        local = Settings(service="local", api_url="http://127.0.0.1", tenant_claim=TENANT_CLAIM)
+        self._settings = replace(local, **settings)
         self._stack = ExitStack()
         self._version = 0
 
@@ -159,11 +161,15 @@ class LocalCloud:
         *,
         rights: list[str] | None = None,
         groups: list[str] | None = None,
+        claims: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Client:
-        """A client of the API. By default it has every right, and is in every group."""
+        """A client of the API. By default it has every right, is in every group, and is confined to no `tenant`."""
         named = {"X-Stepward-Rights": rights, "X-Stepward-Groups": groups}
         headers = {name: ",".join(values) for name, values in named.items() if values is not None}
+        for name in set(claims or ()) - set(self._settings.claims):
+            raise ScenarioError(f"claims: the kit keeps no claim {name!r}; name it in the CLAIMS of infra/local.py")
+        headers |= {"X-Stepward-Claims": json.dumps(claims)} if claims else {}
         return Client(
             self._settings.api_url,
             principal=principal,
@@ -211,7 +217,12 @@ class LocalCloud:
     def start(self, source: ScenarioSource) -> LocalRun:
         """Start a scenario's run, and return at once. Its replies and approvals are not played."""
         scenario, key = self.scenario(source), secrets.token_hex(16)
-        run_id = run_id_of(scenario.workflow, scenario.key) if scenario.key else new_run_id(scenario.principal, key)
+        owner = Caller(scenario.principal, tenant=scenario.tenant or "")
+        run_id = (
+            run_id_of(scenario.workflow, scenario.key, owner.tenant)
+            if scenario.key
+            else new_run_id(owner.identity, key)
+        )
         if not (scenario.key and self.time.load(run_id).exists):  # a repeat leaves the run its own script
             self.world.scenarios[run_id] = scenario
         options: Json = {
@@ -221,7 +232,8 @@ class LocalCloud:
             "key": scenario.key,
             "files": self.located(scenario.files),
         }
-        view = self.client(scenario.principal).start(scenario.workflow, scenario.message, **options)
+        client = self.client(scenario.principal, tenant=scenario.tenant, claims=scenario.claims)
+        view = client.start(scenario.workflow, scenario.message, **options)
         return LocalRun(self, view, scenario)
 
     def run(self, source: ScenarioSource) -> LocalRun:
@@ -232,9 +244,9 @@ class LocalCloud:
         """A run that was started some other way, once it is at rest."""
         return LocalRun(self, self.client().get(run_id)).wait()
 
-    def find(self, workflow: str, key: str) -> LocalRun | None:
+    def find(self, workflow: str, key: str, *, tenant: str | None = None) -> LocalRun | None:
         """The run with this business key, once it is at rest."""
-        view = self.client().find(workflow, key)
+        view = self.client(tenant=tenant).find(workflow, key)
         return LocalRun(self, view).wait() if view else None
 
     def calls(self, tool: str, run_id: str | None = None) -> list[dict[str, Any]]:

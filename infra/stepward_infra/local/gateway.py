@@ -1,14 +1,16 @@
-"""Stands in for API Gateway and its authorizer. It gives every right, and takes the caller from a header."""
+"""Stands in for API Gateway and its authorizer. It gives every right, and takes the caller from headers."""
 
 import base64
 import json
 from collections.abc import Callable
-from urllib.parse import parse_qs, urlsplit
+from contextlib import suppress
+from urllib.parse import parse_qs, unquote, urlsplit
 
-from stepward.api.callers import RIGHTS
+from stepward.api.callers import ALL_TENANTS, RIGHTS
 from stepward.formats import Json
 
 DEFAULT_PRINCIPAL = "user"
+TENANT_CLAIM = "stepward:tenant"
 
 
 def http_event(
@@ -20,13 +22,19 @@ def http_event(
     context: Json = {"stage": "$default", "http": {"method": method, "path": url.path}}
     if not url.path.startswith("/callbacks/"):
         is_vote, named = method == "POST" and url.path.startswith("/approvals/"), headers.get("x-stepward-groups")
-        claims = {
+        claims: Json = {
             # By default a voter is not the one who started the run, who could not approve it.
             "sub": headers.get("x-stepward-principal") or ("approver" if is_vote else DEFAULT_PRINCIPAL),
             "cognito:groups": named.split(",") if named is not None else groups(url.path) if is_vote else [],
         }
+        claims |= _claims(headers.get("x-stepward-claims", "{}"))
         rights = headers.get("x-stepward-rights", ",".join(RIGHTS)).split(",")
-        context["authorizer"] = {"jwt": {"claims": claims, "scopes": [f"stepward/{right.strip()}" for right in rights]}}
+        scopes = [f"stepward/{right.strip()}" for right in rights]
+        if "stepward-tenant" in headers:
+            claims[TENANT_CLAIM] = unquote(headers["stepward-tenant"])
+        else:
+            scopes.append(ALL_TENANTS)
+        context["authorizer"] = {"jwt": {"claims": claims, "scopes": scopes}}
     return {
         "version": "2.0",
         "routeKey": "$default",
@@ -38,6 +46,14 @@ def http_event(
         "body": base64.b64encode(body).decode(),
         "isBase64Encoded": True,
     }
+
+
+def _claims(header: str) -> Json:
+    """Without a caller, the API answers 401, as an authorizer does to a token that it cannot read."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(claims := json.loads(header), dict):
+            return claims
+    return {"sub": ""}
 
 
 def http_response(payload: bytes, failed: bool) -> tuple[int, dict[str, str], bytes]:

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from stepward.api.business_keys import run_id_of
 from stepward.api.reading import RUN_ID
@@ -180,8 +181,9 @@ def _addressed(event: Json) -> str:
     """The run that a request names, by its id or its business key."""
     path = event.get("rawPath", "")
     if by_key := re.match(r"/workflows/([^/]+)/signals/", path):
+        tenant = unquote((event.get("headers") or {}).get("stepward-tenant", ""))
         with suppress(ValueError):  # the API refuses such a key
-            return run_id_of(by_key[1], (event.get("queryStringParameters") or {}).get("key", ""))
+            return run_id_of(by_key[1], (event.get("queryStringParameters") or {}).get("key", ""), tenant)
     return _find_run(path)
 
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from stepward import ledger
-from stepward.client import ApiError, FileSource
+from stepward.client import ApiError, Client, FileSource
 from stepward.errors import StepwardError
 from stepward.formats import Json
 from stepward.ledger import Record
@@ -39,7 +39,11 @@ class LocalRun(Mapping[str, Any]):
             self._steps |= {"approval": [*scenario.approvals], "signal": [*scenario.signals]}
         self._script = (list(scenario.moves), list(scenario.reports)) if scenario else ([], [])
         self._voters = 0
-        self._operator = cloud.client("operator")
+        self._operator = self._client("operator")
+
+    def _client(self, principal: str, **options: Any) -> Client:
+        """Everyone who acts on a tenant's run is of that tenant."""
+        return self._cloud.client(principal, tenant=self.view.get("tenant"), **options)
 
     def __getitem__(self, name: str) -> Any:
         return self.view[name]
@@ -69,7 +73,7 @@ class LocalRun(Mapping[str, Any]):
         while True:
             if steps := self._steps.get(self.paused_for):
                 self._take(steps.pop(0))
-            elif self.paused_for == "worker" and act(self._cloud.client(self.principal), self.view, *self._script):
+            elif self.paused_for == "worker" and act(self._client(self.principal), self.view, *self._script):
                 self.wait()
             else:
                 return self
@@ -94,13 +98,11 @@ class LocalRun(Mapping[str, Any]):
                     self.wait()
 
     def send(self, text: str | None = None, *, files: Sequence[FileSource] = (), answering: int | None = None) -> Self:
-        self._cloud.client(self.principal).send(
-            self.run_id, text, files=self._cloud.located(files), answering=answering
-        )
+        self._client(self.principal).send(self.run_id, text, files=self._cloud.located(files), answering=answering)
         return self.wait()
 
     def signal(self, name: str, data: Any = None, *, by: str = "sender") -> Self:
-        self._cloud.client(by, rights=["signal"]).signal(self.run_id, name, data)
+        self._client(by, rights=["signal"]).signal(self.run_id, name, data)
         return self.wait()
 
     def approve(self, by: str | None = None, **options: Any) -> Self:
@@ -116,7 +118,7 @@ class LocalRun(Mapping[str, Any]):
         if not self.pending_approvals:
             raise StepwardError(f"there is nothing to {ballot.decision}: {self!r}")
         self._voters += ballot.by is None
-        client = self._cloud.client(ballot.by or f"approver-{self._voters}", groups=ballot.groups)
+        client = self._client(ballot.by or f"approver-{self._voters}", groups=ballot.groups)
         body = {"decision": ballot.decision, "args": ballot.args, "comment": ballot.comment}
         client.request("POST", f"/approvals/{self.pending_approvals[0]['approval_id']}", body)
         return self.wait()
@@ -173,18 +175,18 @@ class LocalRun(Mapping[str, Any]):
         if force or "node" not in self.view:
             self._operator.goto(self.run_id, stage, force=force, **options)
         else:
-            self._cloud.client(self.principal).goto(self.run_id, stage, note=note, confirm=confirm)
+            self._client(self.principal).goto(self.run_id, stage, note=note, confirm=confirm)
         return self.wait()
 
     def report(self, passed: bool, detail: str = "") -> Self:
         """As a runbook's worker, give the result of the check that the run waits for."""
         if not (awaited := self.view.get("node", {}).get("awaiting")):
             raise StepwardError(f"there is nothing to report on: {self!r}")
-        self._cloud.client(self.principal).report(self.run_id, awaited["ask"], passed=passed, detail=detail)
+        self._client(self.principal).report(self.run_id, awaited["ask"], passed=passed, detail=detail)
         return self.wait()
 
     def add_checks(self, *checks: Any, basis: Any = None) -> Self:
-        self._cloud.client(self.principal).add_checks(self.run_id, checks, basis=basis)
+        self._client(self.principal).add_checks(self.run_id, checks, basis=basis)
         return self.wait()
 
     def edit_state(self, state: Json | None = None, **options: Any) -> Self:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     PlainValidator,
     TypeAdapter,
     ValidationError,
@@ -19,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from stepward.api.callers import TENANT_RULE, is_tenant
 from stepward.errors import DefinitionError, InvalidValue, StepwardError
 from stepward.models.scripted import ScriptedModel
 from stepward.values.plain import plain
@@ -135,6 +138,12 @@ def _reply(entry: Any) -> str | Reply:
     return TypeAdapter(str).validate_python(entry, strict=True)
 
 
+def _tenant(name: str) -> str:
+    if not is_tenant(name):
+        raise ValueError(f"must be {TENANT_RULE}")
+    return name
+
+
 class Scenario(_Strict):
     workflow: str
     description: str = ""
@@ -143,6 +152,8 @@ class Scenario(_Strict):
     key: str | None = None
     files: Files = []
     principal: str = "user"
+    tenant: Annotated[str, AfterValidator(_tenant)] | None = None
+    claims: dict[str, JsonValue] = {}
     breakpoints: list[str] = []
     model: Any = None
     replies: list[Annotated[str | Reply, PlainValidator(_reply)]] = []

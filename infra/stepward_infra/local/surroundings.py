@@ -23,6 +23,7 @@ class _Consumer(BaseModel):
 
     workflow: str
     key: str | None = None
+    tenant: str | None = None
 
 
 class _Declared(BaseModel):
@@ -30,6 +31,7 @@ class _Declared(BaseModel):
 
     file_sources: list[str] = []
     queues: dict[str, _Consumer] = {}
+    claims: list[str] = []
 
 
 def set_up(root: Path, settings: Settings) -> Settings:
@@ -46,9 +48,15 @@ def set_up(root: Path, settings: Settings) -> Settings:
         declared = _Declared.model_validate(names)
     except ValidationError as error:
         raise DefinitionError(f"infra/local.py: {explain(error.errors()[0], list(_Consumer.model_fields))}") from None
-    queues = {f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}": each.model_dump() for name, each in declared.queues.items()}
+    queues = {
+        f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}": each.model_dump(exclude_none=True)
+        for name, each in declared.queues.items()
+    }
     return replace(
-        settings, file_sources=[*declared.file_sources, *settings.file_sources], queues=queues | settings.queues
+        settings,
+        file_sources=[*declared.file_sources, *settings.file_sources],
+        queues=queues | settings.queues,
+        claims=[*declared.claims, *settings.claims],
     )
 
 

@@ -22,12 +22,13 @@ def normalised(key: str) -> str:
     return key
 
 
-def run_id_of(workflow: str, key: str) -> str:
+def run_id_of(workflow: str, key: str, tenant: str = "") -> str:
     """What is hashed is an object. For an idempotency key it is an array, so none of those can name this run."""
-    return "r" + ledger.sha256(dumps({"workflow": workflow, "key": normalised(key)}))[:26]
+    named = {"workflow": workflow, "key": normalised(key)} | ({"tenant": tenant} if tenant else {})
+    return "r" + ledger.sha256(dumps(named))[:26]
 
 
-def runs_with(aws: Aws, journal: Journal, workflow: str, key: str) -> list[Run]:
+def runs_with(aws: Aws, journal: Journal, workflow: str, key: str, tenant: str) -> list[Run]:
     """The run that has the key, and its forks. They come from the journal, so none is missed."""
-    members = Family(aws, run_id_of(workflow, key)).members()
+    members = Family(aws, run_id_of(workflow, key, tenant)).members()
     return [run for member in members if (run := journal.load(member)).exists]

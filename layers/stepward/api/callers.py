@@ -1,14 +1,20 @@
 """Who is calling, and with what rights. It comes from the authorizer, never from the body."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from urllib.parse import unquote
 
+from stepward import limits
+from stepward.api.claims import Claims, words
 from stepward.errors import Forbidden, NotFound, Refusal
 from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward.settings import Settings
 
 RIGHTS = ("start", "context", "approver", "operator", "delegate", "reveal", "signal")
+#: The scope of a token that is confined to no tenant, where others are.
+ALL_TENANTS = "stepward/all_tenants"
+TENANT_RULE = f"1 to {limits.TENANT_CHARS} printable characters, with no space at either end"
 
 _ROLE = re.compile(r"arn:([\w-]+):(?:sts::(\d+):assumed-role/([^/]+)/.*|iam::(\d+):role/(?:.*/)?([^/]+))")
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")
@@ -21,6 +27,15 @@ class Caller:
     groups: tuple[str, ...] = ()
     #: The backend that acts for `principal`, if one does.
     via: str = ""
+    #: The tenant that it is confined to, if it is.
+    tenant: str = ""
+    #: Those of its token that the deployment names.
+    claims: Json = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        """Two tenants may each have a principal of one name. No name holds this separator."""
+        return f"{self.tenant}\x1f{self.principal}" if self.tenant else self.principal
 
     @property
     def actor(self) -> str:
@@ -35,8 +50,15 @@ class Caller:
             delegated = ", which does not apply On-Behalf-Of someone else" if self.via else ""
             raise Forbidden("forbidden", f"this needs the right {right!r}{delegated}")
 
+    def reaches(self, tenant: str) -> bool:
+        """Whether its rights apply to what is this tenant's."""
+        return self.tenant in ("", tenant)
+
+    def owns(self, run: Run) -> bool:
+        return (run.tenant, run.principal) == (self.tenant, self.principal)
+
     def sees(self, run: Run) -> bool:
-        return run.exists and (self.sees_all or run.principal == self.principal)
+        return run.exists and self.reaches(run.tenant) and (self.sees_all or self.owns(run))
 
     def require_sight(self, run: Run) -> None:
         """Someone else's run looks like no run at all."""
@@ -45,7 +67,7 @@ class Caller:
 
     def require_control(self, run: Run) -> None:
         self.require_sight(run)
-        if run.principal != self.principal:
+        if not self.owns(run):
             self.require("operator")
 
 
@@ -55,30 +77,75 @@ def iam_principal(arn: str) -> str:
     return f"arn:{match[1]}:iam::{match[2] or match[4]}:role/{match[3] or match[5]}" if match else arn
 
 
+def is_tenant(name: object) -> bool:
+    return (
+        isinstance(name, str) and 0 < len(name) <= limits.TENANT_CHARS and name.isprintable() and name == name.strip()
+    )
+
+
 def identify(event: Json, settings: Settings) -> Caller:
-    authorizer = event["requestContext"].get("authorizer") or {}
-    if claims := (authorizer.get("jwt") or {}).get("claims"):
-        scopes = authorizer["jwt"].get("scopes") or _words(claims.get("scope") or claims.get("scp"))
-        rights = {right for right in RIGHTS if f"stepward/{right}" in scopes}
-        principal, groups = claims.get("sub", ""), _words(claims.get(settings.groups_claim))
+    authorizer, headers = event["requestContext"].get("authorizer") or {}, event["headers"]
+    if (jwt := authorizer.get("jwt") or {}).get("claims"):
+        caller = _by_token(Claims(jwt["claims"], headers.get("authorization")), jwt.get("scopes"), settings)
     else:
-        principal = iam_principal((authorizer.get("iam") or {}).get("userArn") or "")
-        granted = [grant for arn, grant in settings.principals.items() if iam_principal(arn) == principal]
-        rights = {right for grant in granted for right in grant.get("rights", ())}
-        groups = [group for grant in granted for group in grant.get("groups", ())]
+        caller = _by_signature((authorizer.get("iam") or {}).get("userArn") or "", settings)
+    if (tenant := headers.get("stepward-tenant")) is not None:
+        caller = _within(caller, unquote(tenant.strip()))
+    return caller if (user := headers.get("on-behalf-of")) is None else _on_behalf_of(caller, user.strip())
+
+
+def _by_token(claims: Claims, scopes: list[str] | None, settings: Settings) -> Caller:
+    principal, scopes = _named(str(claims.get("sub") or "")), scopes or words(claims.get("scope") or claims.get("scp"))
+    rights = {right for right in RIGHTS if f"stepward/{right}" in scopes}
+    return Caller(
+        principal,
+        frozenset({"start", *rights}),
+        tuple(claims.names(settings.groups_claim)),
+        tenant=_tenant(claims, settings.tenant_claim) if settings.tenant_claim and ALL_TENANTS not in scopes else "",
+        claims={name: value for name in settings.claims if (value := claims.get(name)) is not None},
+    )
+
+
+def _tenant(claims: Claims, claim: str) -> str:
+    tenant = str(value) if type(value := claims.get(claim)) is int else value
+    if not is_tenant(tenant) or tenant.startswith(("[", "map[")):  # a list or an object, as the authorizer writes one
+        raise Forbidden("no_tenant", f"the token's claim {claim!r} must name one tenant, in {TENANT_RULE}")
+    return tenant
+
+
+def _by_signature(arn: str, settings: Settings) -> Caller:
+    principal = _named(iam_principal(arn))
+    granted = [grant for each, grant in settings.principals.items() if iam_principal(each) == principal]
+    tenants = {grant["tenant"] for grant in granted if "tenant" in grant}
+    if len(tenants) > 1:  # one role, under ARNs that synth could not tell were the same
+        raise Forbidden("no_tenant", "kit.grant has given this caller several tenants, and it can have one")
+    rights = {right for grant in granted for right in grant.get("rights", ())}
+    groups = tuple(group for grant in granted for group in grant.get("groups", ()))
+    return Caller(principal, frozenset({"start", *rights}), groups, tenant="".join(tenants))
+
+
+def _named(principal: str) -> str:
     if not _NAME.fullmatch(principal):
         raise Refusal(401, "unauthenticated", "the authorizer named no caller")
-    caller = Caller(principal, frozenset({"start", *rights}), tuple(groups))
-    user = event["headers"].get("on-behalf-of")
-    if user is None:
-        return caller
-    caller.require("delegate")
-    if not _NAME.fullmatch(user.strip()):
+    return principal
+
+
+def _within(caller: Caller, tenant: str) -> Caller:
+    """A caller that no tenant confines may confine one request."""
+    if not is_tenant(tenant):
+        raise Refusal(400, "invalid_request", f"Stepward-Tenant must be {TENANT_RULE}")
+    if not caller.reaches(tenant):
+        raise Forbidden("forbidden", "Stepward-Tenant names a tenant that is not yours")
+    if caller.tenant or caller.rights & {"delegate", "operator"}:
+        return replace(caller, tenant=tenant)
+    if rights := caller.rights & {"approver", "signal"}:  # these reach every tenant's runs, but start none there
+        return replace(caller, tenant=tenant, rights=rights)
+    raise Forbidden("forbidden", "Stepward-Tenant needs the right 'delegate', 'operator', 'approver' or 'signal'")
+
+
+def _on_behalf_of(backend: Caller, user: str) -> Caller:
+    backend.require("delegate")
+    if not _NAME.fullmatch(user):
         raise Refusal(400, "invalid_request", "On-Behalf-Of must be 1 to 256 printable characters")
-    # One backend could otherwise vote under any number of names, or signal in a customer's.
-    return Caller(user.strip(), caller.rights & {"start", "context"}, via=principal)
-
-
-def _words(claim: object) -> list[str]:
-    """API Gateway hands a list claim over as "[a b]"."""
-    return [str(each) for each in claim] if isinstance(claim, list) else re.findall(r'[^\s,\[\]"]+', str(claim or ""))
+    # One backend could otherwise vote under any number of names, or signal in a customer's. Its claims are its own.
+    return Caller(user, backend.rights & {"start", "context"}, via=backend.principal, tenant=backend.tenant)

@@ -3,13 +3,14 @@
 Only those who may invoke the function can send one. Both services deliver at least once, so each start has a key.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from stepward import limits, trace
 from stepward.api import bodies
-from stepward.api.callers import Caller
+from stepward.api.callers import TENANT_RULE, Caller, is_tenant
 from stepward.api.resolver import json_object
 from stepward.api.starts import Starts
 from stepward.api.steering import Steering
@@ -35,7 +36,7 @@ class Events:
             fields: Json = {name: start[name] for name in ("message", "context", "files") if name in start}
             fields |= {"key": _key_text(start["business_key"])} if "business_key" in start else {}
             key = f"{workflow} {start['key']}" if start.get("key") else None
-            return {"run_id": self._starts.start(_EVENTBRIDGE, _body(workflow, **fields), key).run_id}
+            return {"run_id": self._starts.start(_within(_EVENTBRIDGE, start), _body(workflow, **fields), key).run_id}
         except Refusal as refusal:
             self._log("event_refused", workflow=workflow, event_id=start.get("key"), code=refusal.code)
             raise
@@ -53,8 +54,8 @@ class Events:
     def _took(self, record: Json) -> bool:
         where = {"queue": record["eventSourceARN"], "message_id": record["messageId"]}
         try:
-            body = self._read(record)
-            run = self._starts.start(_SQS, body, f"{body.workflow} {record['messageId']}")
+            body, queue = self._read(record), self._settings.queues[record["eventSourceARN"]]
+            run = self._starts.start(_within(_SQS, queue), body, f"{body.workflow} {record['messageId']}")
         except Refusal as refusal:  # its message may quote the body
             self._log("message_refused", **where, code=refusal.code)
         except Exception as error:
@@ -78,6 +79,13 @@ class Events:
 
     def _log(self, event: str, run_id: str = "", **fields: Any) -> None:
         trace.log(self._settings.service, event, run_id, **fields)
+
+
+def _within(service: Caller, source: Json) -> Caller:
+    """A tenant that is asked for and missing is refused: the run would be outside its tenant's sight and limits."""
+    if "tenant" in source and not is_tenant(source["tenant"]):
+        raise BadInput("invalid_tenant", f"the tenant must be {TENANT_RULE}")
+    return replace(service, tenant=source.get("tenant", ""))
 
 
 def _key_text(value: object) -> str:

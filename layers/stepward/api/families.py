@@ -97,7 +97,7 @@ class Families:
 
     def fork(self, caller: Caller, parent_id: str, body: bodies.Fork, key: str | None) -> responses.Run:
         caller.require("operator")
-        parent, run_id = self._reader.load(caller, parent_id), new_run_id(caller.principal, key)
+        parent, run_id = self._reader.load(caller, parent_id), new_run_id(caller.identity, key)
         if body.state or body.clear:
             self._steering.require_outsider(caller, parent)
         if body.seq > parent.seq:

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple, Self
+from urllib.parse import quote
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -74,7 +75,7 @@ class Files:
             raise Refusal(415, "unsupported_file", f"media_type: must be one of {', '.join(MEDIA_TYPES)}")
         _require_fits("size", body.size, body.media_type)
         file_id, expires_at = f"f{secrets.token_hex(16)}", ledger.timestamp(self._aws.now() + URL_SECONDS)
-        post = self._store.presign(upload_key(caller.principal, file_id), _printable(body.name), body.size)
+        post = self._store.presign(upload_key(caller.identity, file_id), _printable(body.name), body.size)
         return {"file_id": file_id, "url": post["url"], "fields": post["fields"], "expires_at": expires_at}
 
     def read(self, caller: Caller, refs: Sequence[FileRef]) -> list[Incoming]:
@@ -93,7 +94,7 @@ class Files:
 
     def _read(self, caller: Caller, ref: FileRef, where: str) -> Incoming:
         if ref.file_id:
-            bucket, key = self._aws.settings.bucket, upload_key(caller.principal, ref.file_id)
+            bucket, key = self._aws.settings.bucket, upload_key(caller.identity, ref.file_id)
             missing = f"you have no such upload; post the file to its url, and use it within {UPLOAD_DAYS * 24} hours"
         else:
             bucket, key = ref.bucket or "", ref.key or ""
@@ -117,10 +118,11 @@ class Files:
     def _require_source(self, caller: Caller, bucket: str, key: str, where: str) -> None:
         """The API's role can read every run's objects, so IAM alone would not keep a caller from them."""
         caller.require("context")
-        settings = self._aws.settings
-        folders = tuple(f"{each.removesuffix('/')}/" for each in settings.file_sources)
+        settings, own = self._aws.settings, f"{quote(caller.tenant, safe='')}/" if caller.tenant else ""
+        folders = tuple(f"{each.removesuffix('/')}/{own}" for each in settings.file_sources)
         if bucket in (settings.bucket, settings.archive_bucket) or not f"{bucket}/{key}".startswith(folders):
-            raise Forbidden("file_forbidden", f"{where}: that bucket or folder is not in the construct's file_sources")
+            place = f"your tenant's folder, {own}, of" if own else "a bucket or folder of"
+            raise Forbidden("file_forbidden", f"{where}: it is not in {place} the construct's file_sources")
 
 
 def _require_fits(where: str, size: int, media_type: str = "") -> None:

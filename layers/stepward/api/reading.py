@@ -41,8 +41,7 @@ _WAIT_SECONDS = 25
 
 class Reader:
     def __init__(self, aws: Aws, runs: Runs) -> None:
-        self._runs, self._journal, self._lists, self._now = runs, runs.journal, Lists(aws), aws.now
-        self._aws = aws
+        self._aws, self._runs, self._journal, self._now = aws, runs, runs.journal, aws.now
         self._edits: Recent[str, list[responses.Edit]] = Recent(128)
 
     def load(self, caller: Caller, run_id: str) -> Run:
@@ -128,9 +127,10 @@ class Reader:
         """A page may be short, or empty, and still have a next."""
         found, last = list[responses.RunSummary](), None
         likely = max(limit, _ROWS_READ // 4) if any(filters.values()) else limit
-        rows = (
-            self._keyed(caller, filters["workflow"], key, cursor) if key else self._rows(caller, "runs", cursor, likely)
-        )
+        if key:
+            rows = self._keyed(caller, filters["workflow"], key, cursor)
+        else:
+            rows = self._rows(caller, "runs", cursor, likely, filters["principal"])
         for count, row in enumerate(rows, 1):
             if all(wanted in (None, row.get(name)) for name, wanted in filters.items()):
                 found.append(only(responses.RunSummary, row))
@@ -173,14 +173,17 @@ class Reader:
                 if call["n"] > after and call["approval"]["until"] > self._now():
                     yield call["n"], fit_approval(self._approval(run, call), _LISTED_BYTES)
 
-    def _rows(self, caller: Caller, name: Name, cursor: str, wanted: int) -> Iterator[Row]:
-        if caller.sees_all:
-            return self._lists.newest(name, before=cursor, wanted=wanted)
-        return self._lists.of(caller.principal, before=cursor)
+    def _rows(
+        self, caller: Caller, name: Name, cursor: str, wanted: int, principal: str | None = None
+    ) -> Iterator[Row]:
+        lists = Lists(self._aws, caller.tenant)
+        if not caller.sees_all:  # with no tenant, the list also has the runs of tenants' principals of the same name
+            return (row for row in lists.of(caller.principal, before=cursor) if row.get("tenant", "") == caller.tenant)
+        return lists.of(principal, before=cursor) if principal else lists.newest(name, before=cursor, wanted=wanted)
 
     def _keyed(self, caller: Caller, workflow: str | None, key: str, cursor: str) -> Iterator[Row]:
         if not workflow:
             raise BadInput("invalid_request", "workflow: a key is looked for in one workflow, so name it")
-        family = filter(caller.sees, runs_with(self._aws, self._journal, workflow, key))
+        family = filter(caller.sees, runs_with(self._aws, self._journal, workflow, key, caller.tenant))
         rows = sorted(map(row_of, family), key=lambda row: row["ordered"], reverse=True)
         return (row for row in rows if row["ordered"] < (cursor or "~"))

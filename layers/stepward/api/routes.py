@@ -43,9 +43,10 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         cursor: Cursor = "",
         limit: Limit = 50,
         key: Annotated[bodies.BusinessKey | None, Query(description="A business key. Needs `workflow`.")] = None,
+        principal: Annotated[str | None, Query(min_length=1, max_length=256, description="Whose runs.")] = None,
     ) -> Reply:
         """List runs, newest first."""
-        filters: dict[str, str | None] = {"workflow": workflow, "status": status, "paused_for": paused_for}
+        filters = {"workflow": workflow, "status": status, "paused_for": paused_for, "principal": principal}
         return reply(reader.runs(app.caller, filters, cursor, limit, key))
 
     @app.endpoint("GET", "/runs/<run_id>", "Run")

@@ -57,7 +57,7 @@ def _as_worker(
         step = steering.runs.step(draft)
         if step.stage.node is None:
             raise Conflict("not_a_runbook", f"{step.run.workflow} is not a runbook")
-        if caller.principal != step.run.principal:
+        if not caller.owns(step.run):
             detail = "only whoever started a runbook's run works on it; an operator may force a goto"
             raise Forbidden("not_the_worker", detail)
         decide(step)

@@ -22,7 +22,7 @@ class Signals:
     ) -> responses.Signalled:
         """To the family's open run, or else the one that ran last. A repeat goes where the first went."""
         caller.require("signal")
-        family = runs_with(self._aws, self._runs.journal, workflow, business_key)
+        family = runs_with(self._aws, self._runs.journal, workflow, business_key, caller.tenant)
         if not family:
             self._steering.deployed(workflow)
             raise NotFound("not_found", f"{workflow} has no run for this key")
@@ -36,7 +36,7 @@ class Signals:
 
         def decide(draft: Draft) -> None:
             run = draft.run
-            if not run.exists:
+            if not (run.exists and caller.reaches(run.tenant)):
                 raise NotFound("not_found", f"there is no run {run_id}")
             if run.erased:
                 raise Conflict("erased", "this run's personal data has been erased, so it cannot go on")

@@ -1,6 +1,8 @@
 """Starting a run. Its id comes from the request's key, so its first record is also the lock on that key."""
 
-from stepward import ledger
+from dataclasses import replace
+
+from stepward import ledger, limits
 from stepward.api import bodies
 from stepward.api.attachments import Attachments
 from stepward.api.business_keys import run_id_of
@@ -9,6 +11,7 @@ from stepward.api.steering import Steering, fingerprint, new_run_id, require_sam
 from stepward.definition.manifest import Manifest
 from stepward.engine import operators
 from stepward.errors import BadInput, Conflict
+from stepward.formats import dumps
 from stepward.journal.facts import Started, UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
@@ -23,6 +26,7 @@ class Starts:
 
     def start(self, caller: Caller, body: bodies.Start, idempotency_key: str | None) -> Run:
         """A business key does all that an idempotency key does, so beside one that is not used."""
+        caller.require("start")
         if body.context or body.key:
             caller.require("context")
         if body.breakpoints:
@@ -31,7 +35,11 @@ class Starts:
         graph = manifest.graph
         if body.message is None and not body.files and KINDS[graph.stage(graph.initial).kind].needs_message:
             raise BadInput("invalid_request", f"message: {graph.name} begins with an agent, so it needs one")
-        run_id = run_id_of(graph.name, body.key) if body.key else new_run_id(caller.principal, idempotency_key)
+        if len(dumps(caller.claims).encode()) > limits.CLAIMS_BYTES:
+            raise BadInput("claims_too_large", f"the token's named claims may be {limits.CLAIMS_BYTES} bytes at most")
+        run_id = _run_id(caller, body, idempotency_key)
+        if caller.tenant and (body.key or idempotency_key):
+            self._require_unshared(_run_id(replace(caller, tenant=""), body, idempotency_key), run_id, body)
 
         def decide(draft: Draft) -> Run:
             if draft.run.exists:
@@ -45,6 +53,13 @@ class Starts:
         if not run.versions and not run.ending:
             self._steering.machine.start(run)
         return run
+
+    def _require_unshared(self, shared_id: str, run_id: str, body: bodies.Start) -> None:
+        """A key that was used with no tenant may have been any tenant's, so none may begin a run with it."""
+        journal = self._runs.journal
+        is_used = journal.load(shared_id).exists or (body.key and Family(self._aws, shared_id).is_retired())
+        if is_used and not journal.load(run_id).exists:
+            raise _taken(body, "it was started with no tenant")
 
     def _require_repeat(self, run: Run, caller: Caller, body: bodies.Start, attached: Attachments) -> None:
         if not caller.sees(run):
@@ -63,7 +78,7 @@ class Starts:
             raise _taken(body, "it has ended, and has been deleted since")
         sealer = self._runs.vault.create(run_id, manifest.detectors)
         files = attached.sealed(sealer)
-        state, text = sealer.seal([body.context or {}, body.message or ""])
+        state, text, claims = sealer.seal([body.context or {}, body.message or "", caller.claims])
         started = Started(
             type="started",
             workflow=graph.name,
@@ -80,7 +95,13 @@ class Starts:
             request=_request(sealer, body, attached),
             now=draft.now,
         )
-        draft.add({**started, "key": body.key} if body.key else started)
+        if body.key:
+            started["key"] = body.key
+        if caller.tenant:
+            started["tenant"] = caller.tenant
+        if claims:
+            started["claims"] = claims
+        draft.add(started)
         if text or files:
             message = UserMessage(type="message", text=text)
             draft.add({**message, "files": files} if files else message)
@@ -88,6 +109,12 @@ class Starts:
             operators.set_breakpoints(draft, graph, body.breakpoints)
         self._runs.vault.deposit(run_id, sealer.fresh)
         attached.keep(run_id)
+
+
+def _run_id(caller: Caller, body: bodies.Start, idempotency_key: str | None) -> str:
+    if body.key:
+        return run_id_of(body.workflow, body.key, caller.tenant)
+    return new_run_id(caller.identity, idempotency_key)
 
 
 def _request(sealer: Sealer, body: bodies.Start, attached: Attachments) -> str:

@@ -129,7 +129,7 @@ class Steering:
                 fact |= {"key": key_hash(caller, key), "request": request[:16]}
                 if fact["key"] in run.keys:
                     return require_same_request(run.keys[fact["key"]], fact["request"])
-            if caller.principal != run.principal:
+            if not caller.owns(run):
                 fact["by"] = caller.principal
             secret, call = operators.require_reply_due(draft, body.answering), run.open_confirmation()
             # Sent for one question, it must not be taken for the next, even if it loses a race and is tried again.

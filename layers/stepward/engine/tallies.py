@@ -40,6 +40,8 @@ class TallyCheck:
             most=str(tally.most),
             within=tally.within,
         )
+        if self._run.tenant and scope != "deployment":
+            reservation["tenant"] = self._run.tenant
         place = tally.name, reservation["key"]
         used = self._sums[place] if place in self._sums else self._used(reservation)
         self._sums[place] = total(used, amount)
@@ -51,7 +53,8 @@ class TallyCheck:
 
     def _key(self, tally: Tally, candidate: Candidate) -> Json:
         if isinstance(tally.per, str):
-            return {"run": {"run": self._run.root}, "principal": {"principal": self._run.principal}}.get(tally.per, {})
+            whose = {"run": self._run.root, "principal": self._run.principal, "tenant": self._run.tenant}
+            return {tally.per: whose[tally.per]} if tally.per in whose else {}
         key = candidate.whole(tally.per)
         for name, value in key.items():
             if TOKEN.search(dumps(canonical(value)[0])):

@@ -113,6 +113,7 @@ class Hearing:
             where = run.run_id, run.workflow, step.lane.stage, run.principal
             past = {tool: self._past[tool] for tool in rule.reads}
             info = RunInfo(*where, freeze(run.state), freeze(ran), step.manifest.project_tools, calls, past)
+            info = replace(info, tenant=run.tenant, claims=freeze(run.claims))
             decision = _ask(rule, next(each for each in calls if each.call_id == judged.call["id"]), info)
             if decision.kind == "confirm" and step.branch:
                 decision = Decision.reject(

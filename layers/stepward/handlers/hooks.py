@@ -81,7 +81,7 @@ class HooksHandler(Handler):
                 "callback_url": self._callback_url(run, call["approval"]),
             }
         about = {"run_id": run.run_id, "workflow": run.workflow, "stage": record["stage"], "principal": run.principal}
-        event = HookEvent(event_id=f"{run.run_id}-{record['seq']}-{number}", **about, **fields)
+        event = HookEvent(event_id=f"{run.run_id}-{record['seq']}-{number}", tenant=run.tenant, **about, **fields)
         heard, failures = self._index.delivered_to(event.event_id) if len(hooks) > 1 else set(), 0
         for position, hook in enumerate(hooks):
             name = f"{position} {hook.function.__name__}"
@@ -106,6 +106,7 @@ class HooksHandler(Handler):
     def _publish(self, event: HookEvent) -> None:
         message = {"run_id": event.run_id, "approval": event.approval, "callback_url": event.callback_url}
         message |= {"event": event.name} | ({"escalated_to": event.escalated_to} if event.escalated_to else {})
+        message |= {"tenant": event.tenant} if event.tenant else {}
         subject = f"{_SUBJECTS[event.name]}: {event.approval.name}"
         self.aws.client("sns").publish(TopicArn=self.aws.settings.topic_arn, Subject=subject, Message=dumps(message))
 

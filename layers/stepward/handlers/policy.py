@@ -111,7 +111,7 @@ class PolicyHandler(Handler):
         manifest = self._runs.manifest(run)
         ticket = Ticket(args=call["args"], digest=call["digest"], root=run.root, detectors=manifest.detectors)
         if manifest.tools[call["name"]]["takes_context"]:
-            ticket |= {"principal": run.principal, "state": run.state}
+            ticket |= {"principal": run.principal, "state": run.state, "tenant": run.tenant, "claims": run.claims}
         if call["tokens"]:
             ciphertexts = self._runs.vault.ciphertexts(run.root)
             ticket["ciphertexts"] = {token: ciphertexts[token] for token in call["tokens"]}

@@ -62,7 +62,13 @@ class ToolHandler(Handler):
             return _failed(did_not_happen, "not run: the tool reads these arguments differently from policy")
         key = idempotency_key(run_id, grant["call_id"])
         context = ToolContext(
-            key, run_id, grant["call_id"], ticket.get("principal", ""), freeze(ticket.get("state", {}))
+            key,
+            run_id,
+            grant["call_id"],
+            principal=ticket.get("principal", ""),
+            state=freeze(ticket.get("state", {})),
+            tenant=ticket.get("tenant", ""),
+            claims=freeze(ticket.get("claims", {})),
         )
         try:
             result = prepared.call(context)

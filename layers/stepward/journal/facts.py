@@ -106,6 +106,9 @@ class Started(_Pins):
     now: float
     #: The business key.
     key: NotRequired[str]
+    tenant: NotRequired[str]
+    #: Those of the starter's token that the deployment names.
+    claims: NotRequired[Json]
 
 
 class Began(_Pins):

@@ -68,6 +68,8 @@ class Reservation(TypedDict):
     #: What the key's sum may come to. It is raised, or None, where a person is asked about the breach.
     most: str | None
     within: float | None
+    #: Whose key it is. There is none for `per="deployment"`.
+    tenant: NotRequired[str]
 
 
 class Reserved(TypedDict):

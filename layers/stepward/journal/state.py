@@ -17,7 +17,7 @@ from stepward.ledger import GENESIS
 from stepward.values.plain import EXACT
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 7
+SHAPE = 8
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
@@ -182,6 +182,8 @@ class Run:
     principal: str = ""
     #: The backend that started the run for `principal`, if one did.
     via: str = ""
+    tenant: str = ""
+    claims: Json = field(default_factory=dict)
     #: Whoever has forked, edited or moved it or its parent, or has put words in the user's or a tool's mouth.
     steered_by: list[str] = field(default_factory=list)
     created_at: str = ""

@@ -134,12 +134,13 @@ class Aws:
 
 @dataclass(frozen=True)
 class Write:
-    """Part of a transaction: an item to put, or with `change` the key of one to update."""
+    """Part of a transaction: an item to put, or the key of one to `change` or that it `deletes`."""
 
     item: Json
-    condition: str
+    condition: str = ""
     values: Json | None = None
     change: str = ""
+    deletes: bool = False
 
 
 def _conditional(condition: str, values: Json | None) -> Json:
@@ -195,8 +196,12 @@ class Table:
         items = []
         for each in writes:
             shared = {"TableName": self.name, **_conditional(each.condition, each.values)}
-            update = {"Update": {**shared, "Key": encode(each.item), "UpdateExpression": each.change}}
-            items.append(update if each.change else {"Put": {**shared, "Item": encode({"v": FORMAT, **each.item})}})
+            if each.deletes:
+                items.append({"Delete": {**shared, "Key": encode(each.item)}})
+            elif each.change:
+                items.append({"Update": {**shared, "Key": encode(each.item), "UpdateExpression": each.change}})
+            else:
+                items.append({"Put": {**shared, "Item": encode({"v": FORMAT, **each.item})}})
         try:
             self._aws.client("dynamodb").transact_write_items(TransactItems=items)
         except ClientError as error:

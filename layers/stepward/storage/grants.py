@@ -32,6 +32,8 @@ class Ticket(TypedDict):
     detectors: list[Any]
     principal: NotRequired[str]
     state: NotRequired[Json]
+    tenant: NotRequired[str]
+    claims: NotRequired[Json]
     ciphertexts: NotRequired[dict[str, str]]
 
 

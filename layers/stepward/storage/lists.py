@@ -10,6 +10,8 @@
 
 One key takes 1,000 writes a second, so each list is spread over several, by the run's id. The first release wrote
 under the list's bare name, and its Lambdas still do for their open runs, so that key is read too.
+
+A tenant's run has a second row, under keys that begin with the tenant, so that its callers read nobody else's rows.
 """
 
 import math
@@ -32,6 +34,8 @@ GRACE = 120
 Attention = Literal["open", "approval", "waiting"]
 Name = Literal["runs", "timer", Attention]
 _ONCE_BARE = ("runs", "open", "approval")
+#: No tenant and no principal holds it.
+_APART = "\x1f"
 
 
 class Listing(RunSummary):
@@ -67,6 +71,8 @@ def summary(run: Run, *, parked_at: float | None = None) -> Listing | None:
     row = only(Listing, {**vars(run), "stage": run.main.stage, "status": run.status, "paused_for": run.paused_for})
     if not run.key:
         del row["key"]
+    if not run.tenant:
+        del row["tenant"]
     row |= {"attention": "open", "archives": run.seq if run.ending else 0}
     if parked_at is not None and (until := waits_until(run)) > parked_at + GRACE:
         row |= {"attention": "waiting", "due": math.ceil(until)}
@@ -91,8 +97,9 @@ def waits_until(run: Run) -> float:
 
 
 class Lists:
-    def __init__(self, aws: Aws) -> None:
-        self._now = aws.now
+    def __init__(self, aws: Aws, tenant: str = "") -> None:
+        """With a `tenant`, `of` and `newest` read its lists, which are "runs" and "approval"."""
+        self._now, self._tenant = aws.now, tenant
         self._table = Table(aws, aws.settings.index_table, "index")
 
     def put(self, row: Listing, seq: int, *, stale_before: float = 0) -> None:
@@ -109,6 +116,11 @@ class Lists:
             write({**_timer_key(run_id), "attention": f"timer#{part}"}, timestamp(row["due"]))
         keys = {"listed": f"runs#{part}"} | ({"attention": f"{attention}#{part}"} if attention else {})
         write({**row, **_row_key(run_id), **keys}, row["created_at"])
+        if tenant := row.get("tenant"):
+            keys = {"listed": keys["listed"], "principal": row["principal"]} | (keys if attention == "approval" else {})
+            shown = {name: value for name, value in row.items() if name != "attention"}
+            keys = {index: _within(tenant, key) for index, key in keys.items()}
+            write({**shown, **_tenants_key(run_id), **keys}, row["created_at"])
 
     def put_archived(self, run: Run) -> None:
         if row := summary(run):
@@ -120,7 +132,7 @@ class Lists:
         return _row(item) if item else None
 
     def delete(self, run_id: str, *, stale_before: float) -> None:
-        for key in (_timer_key(run_id), _row_key(run_id)):
+        for key in (_timer_key(run_id), _tenants_key(run_id), _row_key(run_id)):
             self._table.delete(key, "updated < :stale", {"stale": stale_before})
 
     def delete_timer(self, timer: Row) -> None:
@@ -137,7 +149,7 @@ class Lists:
         A row may move to or from a bare key meanwhile. So that is read both first and last, and no page is kept
         from one round to the next.
         """
-        bare = [(name, name, wanted) for name in names if name in _ONCE_BARE]
+        bare = [(name, name, wanted) for name in names if name in _ONCE_BARE and not self._tenant]
         spread = [(name, key, 8 + 3 * wanted // (2 * SPREAD)) for name in names for key in _spread(name)]
         while True:
             rows, floor = dict[str, Row](), ""
@@ -157,7 +169,8 @@ class Lists:
             yield from cast(Iterator[Brief], items)
 
     def _under(self, index: str, key: str, before: str, page: int) -> Iterator[Row]:
-        keys, values = f"{index} = :key AND ordered < :before", {"key": key, "before": before or "~"}
+        keys = f"{index} = :key AND ordered < :before"
+        values = {"key": _within(self._tenant, key), "before": before or "~"}
         return map(_row, self._table.query(keys, values, index=index, newest_first=True, page=page))
 
 
@@ -169,12 +182,21 @@ def _spread(name: Name) -> list[str]:
     return [f"{name}#{part}" for part in range(SPREAD)]
 
 
+def _within(tenant: str, key: str) -> str:
+    return f"{tenant}{_APART}{key}" if tenant else key
+
+
 def _row(item: Json) -> Row:
+    item |= {index: item[index].rpartition(_APART)[2] for index in ("principal", "attention") if index in item}
     return cast(Row, item | {"attention": item["attention"].partition("#")[0]} if "attention" in item else item)
 
 
 def _row_key(run_id: str) -> Json:
     return {"pk": f"run#{run_id}"}
+
+
+def _tenants_key(run_id: str) -> Json:
+    return {"pk": f"run#{run_id}#tenant"}
 
 
 def _timer_key(run_id: str) -> Json:

@@ -26,7 +26,7 @@ class ResponseCache:
         self._table = Table(aws, aws.settings.grants_table, "response")
         self._wants_json = request.output_schema is not None
         # The Lambda's version stands for the model's id and settings, which only a deploy can change.
-        scope = [run.principal, run.via, run.workflow, request.stage, model, run.versions.get("model")]
+        scope = [run.principal, run.via, run.workflow, request.stage, model, run.versions.get("model"), run.tenant]
         asked = dumps([scope, _content(request)])
         # A token belongs to one run, and its answer must not outlive that run's erasure.
         self._key = None if "<VAULT:" in asked else {"pk": f"{owner('model')}#cache#{sha256(asked)}", "call_id": "-"}

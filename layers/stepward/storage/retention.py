@@ -49,7 +49,7 @@ def _purge(aws: Aws, journal: Journal, run_id: str) -> None:
     decisions = (fact for record in records for fact in ledger.facts_of(record) if fact["type"] == "decision")
     reserves = (each for fact in decisions for each in fact.get("reserves", ()) if each["scope"] == "run")
     for reservation in {(each["invariant"], each["key"]): each for each in reserves}.values():
-        Reservations(aws).forget(reservation)
+        Reservations(aws).delete(reservation)
     for tool, call_id in calls:
         Table(aws, aws.settings.grants_table, "grant").delete({"pk": f"{tool}#{run_id}", "call_id": call_id})
     for tool in {tool for tool, _ in calls}:

@@ -151,6 +151,7 @@ class RunSummary(TypedDict):
     paused_for: Pause | None
     key: NotRequired[str]
     """The business key."""
+    tenant: NotRequired[str]
 
 
 class Run(RunSummary):
@@ -257,6 +258,8 @@ class Revealed(TypedDict):
 
 
 class Holder(TypedDict):
+    """Its ids are empty if its run has been deleted."""
+
     run_id: str
     call_id: str
     at: str
@@ -279,6 +282,8 @@ class Key(TypedDict):
     """Only for a `OncePer`."""
     freed: Freed | None
     """The latest time that an operator freed it."""
+    hashed: NotRequired[bool]
+    """A run that used the key has been erased or deleted, so `per` is empty. The key counts as before."""
 
 
 class Keys(TypedDict):

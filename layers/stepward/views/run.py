@@ -139,6 +139,8 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
     }
     if run.key:
         view["key"] = run.key
+    if run.tenant:
+        view["tenant"] = run.tenant
     if asked := run.open_confirmation():
         view["pending_confirmation"] = _confirmation_view(asked)
     return view

@@ -85,6 +85,7 @@ def prompt(
     facts = list(flattened(fact for record in api.client.events(run["run_id"]) for fact in facts_of(record)))
     on_dev = is_loopback(api.client.url)
     options = f" --url {shlex.quote(api.client.url)}" + f" --as {shlex.quote(run['principal'])}" * on_dev
+    options += f" --tenant {shlex.quote(run['tenant'])}" if "tenant" in run else ""
     lines = [
         f"You are the worker of run {run['run_id']}, of the runbook {run['workflow']}. It is {display.status_of(run)}.",
         "Do the current phase's work, and no other. Only `stepward goto` ends a phase: it exits with 3 if a check",

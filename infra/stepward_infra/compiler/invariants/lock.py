@@ -21,7 +21,7 @@ _HEADER = """\
 # `stepward compile` adds lines. Delete one only to accept that what it stored is forgotten.
 """
 _NAME = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
-_LINE = re.compile(rf"([^\s#]+)\s+per\s+(principal|deployment|\[ *{_NAME}(?: *, *{_NAME})* *\])\s*(?:#.*)?")
+_LINE = re.compile(rf"([^\s#]+)\s+per\s+(principal|tenant|deployment|\[ *{_NAME}(?: *, *{_NAME})* *\])\s*(?:#.*)?")
 _CONFLICT = ("<<<<<<<", "|||||||", "=======", ">>>>>>>")
 
 
@@ -106,6 +106,6 @@ class Lock:
                 name, key = match.groups()
                 entries.setdefault(Entry.of(name, json.loads(key) if key.startswith("[") else key), number)
             elif line and not line.startswith("#"):
-                fix = 'write `name per principal`, `name per deployment` or `name per ["argument: type", ...]`'
+                fix = 'write `name per principal` (or `tenant`, or `deployment`), or `name per ["argument: type", ...]`'
                 raise CompileError([Problem(Code.BAD_LOCK, FILE, number, "this line cannot be read", fix)])
         return entries

@@ -9,7 +9,9 @@ from stepward_infra.reports.exposure.bounds import Ceiling, Most
 from stepward_infra.reports.exposure.tools import Approval, Exposure
 
 _UNITS = {"day": DAY, "hour": 3600, "minute": 60}
-_SCOPES = {"run": "for each run", "principal": "for each principal", "deployment": "for the whole deployment"}
+_SCOPES = {each: f"for each {each}" for each in ("run", "principal", "tenant")} | {
+    "deployment": "for the whole deployment"
+}
 _FOOTNOTE = "Runs that are pinned to an earlier deploy keep that deploy's policy, and are not counted here."
 
 #: A heading, and its lines.

@@ -18,6 +18,7 @@ def of_run(run: Run, lane: Lane, fact: RunFact) -> None:
             run.machine, run.created_at, run.request = fact["machine"], fact["created_at"], fact["request"]
             run.state, run.window, run.epoch_at = fact["state"], fact["keep"], fact["now"]
             run.lanes, run.key = {"": Lane(fact["stage"])}, fact.get("key", "")
+            run.tenant, run.claims = fact.get("tenant", ""), fact.get("claims", {})
         case "began":
             run.definition, run.manifest, run.versions = fact["definition"], fact["manifest"], fact["versions"]
             run.window, lane.stage, run.takes_files = fact["keep"], fact["stage"], fact.get("takes_files", False)

@@ -61,6 +61,7 @@ def run(
     aws_profile: AwsProfile = None,
     business_key: BusinessKey = None,
     files: Files = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose run it is.")] = None,
 ) -> None:
     """Do one run on the local cloud. At a terminal, it asks for what the scenario leaves out.
 
@@ -68,7 +69,7 @@ def run(
     """
     with reporting(as_json):
         given = {"message": message, "context": parse_json(context, "--context"), "key": business_key}
-        scenario = _scenario(target, {**given, "files": parse_files(files) or None})
+        scenario = _scenario(target, {**given, "tenant": tenant, "files": parse_files(files) or None})
         with open_cloud(aws_profile=aws_profile) as cloud:
             local = cloud.start(scenario)
             with progress(cloud, local.run_id, enabled=not as_json) as catch_up:

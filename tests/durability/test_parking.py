@@ -153,7 +153,7 @@ def test_a_round_finds_a_run_whose_row_was_parked_and_whose_record_was_never_wri
     invoked = sum(point == Point("policy", nth=point.nth) for point in cloud.faults.points)
     cloud.faults.reset()
     cloud.faults.inject("before", Point("policy", "PutItem journal", last))
-    cloud.faults.inject("before", Point("policy", nth=invoked + 1), times=30)
+    cloud.faults.inject("before", Point("policy", nth=invoked + 1), times=100)
     run = cloud.run(GATED)
     assert (run.status, "due" in Lists(cloud.aws).get(run.run_id)) == ("running", True)
     cloud.advance(sweeper.ROUND_SECONDS)

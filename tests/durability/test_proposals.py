@@ -26,6 +26,9 @@ PROJECT = {
         async def excused(self):
             return Transition.complete("excused")
 
+    class Standard(Workflow):
+        talk = Agent(instructions="Help.", initial=True, express=False)
+
     class Saving(Workflow):
         class State(BaseModel):
             answer: str = ""
@@ -247,6 +250,6 @@ def test_a_response_is_recorded_although_the_run_is_stopped_before_policy_reads_
 
 def test_a_response_outlives_a_policy_lambda_that_keeps_failing(shared):
     shared.faults.inject("before", Point("policy", nth=3), times=7)
-    run = shared.run(script("Kept."))
+    run = shared.run(script("Kept.", workflow="standard"))
     assert run.status == "failed"
     assert (run.resume().result, len(run.model_requests)) == ("Kept.", 1)

@@ -46,7 +46,7 @@ def build_request(step: Step, read: Read) -> tuple[ModelRequest, int]:
             f"{system}\n\nGive your answer as JSON, and nothing else, that fits this schema: {dumps(schema)}".strip()
         )
     turn = sum(spent["responses"] for spent in run.spent.values())
-    stage_turn = step.spent["responses"]
+    stage_turn = step.spent["responses"] if lane.item is None else lane.turns
     return ModelRequest(system, tuple(messages), tools, schema, run.run_id, lane.key, turn, stage_turn), trimmed
 
 

@@ -12,7 +12,6 @@ from stepward.formats import Json
 from stepward.handlers.base import Handler, entry_point
 from stepward.journal.facts import Fault, Proposed, WorkerFact
 from stepward.journal.proposals import CodeProposal, FallingBack, Progress, Settled
-from stepward.shapes import Shape
 from stepward.storage.aws import Aws
 from stepward.storage.runs import Runs
 from stepward.values.frozen import freeze
@@ -36,6 +35,8 @@ class StageHandler(Handler):
         try:  # for the API, which answers an invalid context, edit or signal before storing it
             if "signal" in event:
                 if spec := manifest.signals.get(event["signal"]):
+                    from stepward.shapes import Shape  # it needs pydantic
+
                     Shape(spec["shape"]).value(event["data"])
                 return {}
             return {"state": checked_state(manifest.graph, self._workflow(manifest), event["state"])}

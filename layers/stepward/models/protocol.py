@@ -69,7 +69,7 @@ class ModelRequest:
     run_id: str = ""
     #: The stage, or "stage.branch" inside a `Parallel`.
     stage: str = ""
-    #: How many responses the run, and this stage, have recorded so far. A retry has the same numbers.
+    #: How many responses the run, and this stage or item, have recorded so far. A retry has the same numbers.
     turn: int = 0
     stage_turn: int = 0
 

@@ -57,10 +57,10 @@ def measure(extractor: Any, forms: dict[str, Form], turns: list[dict[str, Any]],
         form, asked = forms[each["service"]], each["asked"]
         turn = Turn(each["text"], form.slots[asked[0]] if asked else None, form.slots, {}, {}, "en-US", TODAY)
         sheet = Sheet(form, {}, Sealer(bytes, [], {}))
-        start = time.perf_counter()
+        start = time.process_time()
         if found := extractor(turn):
             sheet.take(found.slots, turn)
-        times.append((time.perf_counter() - start) * 1000)
+        times.append((time.process_time() - start) * 1000)
         is_right = found and not found.intent and comparable(sheet.values) == comparable(each["labels"])
         outcome = "unread" if found is None else "right" if is_right else "wrong"
         counts.update(["direct", outcome] if len(asked) == 1 else ["other", f"other_{outcome}"])

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepward.slots import reading
+from stepward.slots.english import stems
 from stepward.slots.form import Slot
+from stepward.slots.topics import topic_of
 from stepward.slots.turn import LONGEST, REFUSE, Extraction, Turn
 from stepward.vault.detectors import TOKEN
 
 _LEAD_IN = re.compile(r"(?i)(?:it'?s|it is|it was|that'?s|that is|make it|actually,?|an?|the|on|my [\w ]{1,40}? is) ")
+_SUBJECT = re.compile(r"(?i)\bmy ([\w ]{1,40}?) is ")
 _TRAILER = re.compile(r"(?i)(?:,? (?:please|thanks|thank you))?[.!]*\Z")
 _REFUSAL = re.compile(
     r"(?i)(?:no,? )?(?:i refuse|(?:i'd|i would) (?:rather|prefer) not(?: to)?(?: say| answer)?"
@@ -20,7 +23,7 @@ _KEEP = ("keep it", "keep", "leave it", "ok", "okay", "fine", "that's fine", "ye
 
 
 def bare_answer(turn: Turn) -> Extraction | None:
-    if len(turn.message) > LONGEST:
+    if len(turn.message) > LONGEST or turn.message.rstrip().endswith(".."):  # "Checking..."
         return None
     forms, asked = list(trimmed(turn.message)), turn.asked
     if asked is None:  # only a choice or a pattern says which slot it is for
@@ -28,9 +31,15 @@ def bare_answer(turn: Turn) -> Extraction | None:
         found = {slot.name: value for slot in telling if (value := _first(slot, forms, turn)) is not None}
         named = len(found) == 1 and not any(TOKEN.fullmatch(each) or each.isdigit() for each in forms)
         return Extraction(found) if named else None
-    if (value := _first(asked, forms, turn)) is not None:
+    if (value := _first(asked, forms, turn)) is not None and _is_about(asked, forms[0]):
         return Extraction({asked.name: value})
     return without_value(turn)
+
+
+def _is_about(slot: Slot, text: str) -> bool:
+    """What the repair costs is not given by "my excess is 250". A pattern or a secret speaks for itself."""
+    subject = stems(" ".join(_SUBJECT.findall(text))) - stems("answer choice number address")
+    return slot.kind == "pattern" or slot.vaulted or subject <= topic_of(slot).words
 
 
 def without_value(turn: Turn) -> Extraction | None:
@@ -75,7 +84,8 @@ def value_of(slot: Slot, text: str, turn: Turn) -> Any:
                 return reading.yes_or_no(text)
             case "number":
                 named, given = reading.currencies(f"{slot.label} {slot.description}"), reading.currencies(text)
-                return None if named and given - named else reading.number(text, turn.locale)
+                fits = given <= named if named or topic_of(slot).is_count else True
+                return reading.number(text, turn.locale) if fits else None
             case "date":
                 return reading.day(text, turn.locale, turn.today)
             case "choice":

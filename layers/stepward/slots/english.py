@@ -26,6 +26,8 @@ WISHES = listed("want wanna need like prefer wish love")
 REQUESTS = listed("use using choose select pick take go going make put set try give get send book order pay buy")
 #: To do these with a value is to ask about it, unless it is the user's own.
 LOOKS = listed("see look check know tell show view")
+#: Each of these only leads to a "from" or a "to".
+MOVES = listed("leave depart travel fly head come drive ride start sent paid")
 #: Words that change nothing about a value beside them.
 PLAIN = (
     PAUSES

@@ -17,10 +17,11 @@ from stepward.vault.detectors import TOKEN, category_of
 _WIDEST = 14
 _EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 _SIDES = {"from": "from", "to": "to", "into": "to"}
+_TITLES = english.listed("mr mrs ms miss mx dr sir uncle aunt auntie cousin")
 
 Shape = Literal["number", "money", "date", "choice", "code", "name"]
-#: From a proper name to its kind, such as "town". None if it is no name, or might not be.
-Namer = Callable[[str], str | None]
+#: Which of some kinds, such as "town", a proper name is. The flag says that its capital is no accident of position.
+Namer = Callable[[str, set[str], bool], str | None]
 
 
 class Unsure(Exception):
@@ -140,13 +141,17 @@ def _named(sentence: Sentence, start: int, namer: Namer) -> Mention | None:
             raise Unsure("a common word may be part of a name")
         return None
     span = range(start, stop)
-    if any(words[at].key in PLAIN or english.doubts(words[at].key) for at in span):
+    choices = {folded(each) for slot in slots for each in slot.choices}
+    if any(key in PLAIN or key in choices or english.doubts(key) for key in map(sentence.key, span)):
         raise Unsure("a common word may be part of a name")
-    if not any(topic_of(slot).names for slot in slots) or not (kind := namer(text := sentence.text(span))):
+    kinds, text = {kind for slot in slots if (kind := topic_of(slot).names)}, sentence.text(span)
+    is_proper = sentence.key(start - 1) not in english.PAUSES | english.POLITE
+    if not kinds or not (kind := namer(text, kinds, is_proper)):
         return None
     fitting = [slot for slot in slots if topic_of(slot).names == kind]
-    if len(span) > 1 and kind == "person" and any(topic_of(slot).is_name_part for slot in fitting):
-        raise Unsure("the name would have to be split")
+    has_parts = first in _TITLES or any(topic_of(slot).is_name_part for slot in fitting)
+    if len(span) > 1 and kind == "person" and (has_parts or not namer(words[start].text, {kind}, is_proper)):
+        raise Unsure("the name may have to be split")
     return Mention(span, "name", dict.fromkeys(fitting, text))
 
 
@@ -157,26 +162,51 @@ def _is_capitalised(word: Word) -> bool:
 
 def slot_for(mention: Mention, sentence: Sentence, *, alone: bool) -> Slot:
     """The slot that the words around it name, or the one that was asked for, or the only one that it can be for."""
-    asked, span = sentence.turn.asked, mention.span
+    asked, span, side = sentence.turn.asked, mention.span, side_of(mention, sentence)
     slots = list(mention.readings)
     if mention.shape == "money":
         slots = [slot for slot in slots if topic_of(slot).is_money] or [slot for slot in slots if slot is asked]
-    if len(slots) > 1 and sentence.key(span.start - 1) in english.OTHERS:
-        raise Unsure("it is somebody else's, and several slots could hold it")
-    side = _SIDES.get(sentence.before(span.start, english.DETERMINERS))
     fitting = [slot for slot in slots if side is None or topic_of(slot).side in (None, side)]
+    sided = [slot for slot in fitting if side and topic_of(slot).side == side]
+    if (len(slots) > 1 or mention.shape == "choice") and (owned := _of_its_owner(fitting, mention, sentence)):
+        if owned is not asked or (sided and owned not in sided):
+            raise Unsure("whose it is does not settle what it is for")
+        return owned
     if len(named := [slot for slot in fitting if _is_named(slot, mention, sentence)]) == 1:
         return named[0]
     if mention.shape == "number" and sentence.key(span.start - 1) in english.PREPOSITIONS - {"for", "of", "with"}:
         raise Unsure("the number may be a time or a day")
-    sided = [slot for slot in fitting if side and topic_of(slot).side == side]
     if len(sided) == 1 and (sided[0] is asked or not alone):
         return sided[0]
     if asked and asked in (sided or fitting):
         return asked
-    if len(slots) == 1 and fitting and not side and _speaks_for_itself(slots[0], mention, sentence):
+    is_source = side == "from" and mention.shape == "choice" and not alone
+    if len(slots) == 1 and fitting and (is_source or not side) and _speaks_for_itself(slots[0], mention, sentence):
         return slots[0]
     raise Unsure("no one slot is meant")
+
+
+def side_of(mention: Mention, sentence: Sentence) -> str | None:
+    """Whether the sentence has something come "from" it, or go "to" it."""
+    at = mention.span.start - 1
+    while sentence.key(at) in english.DETERMINERS:
+        at -= 2 if sentence.key(at) == "'s" else 1
+    if (sentence.key(at - 1), sentence.key(at)) == ("out", "of"):
+        return "from"
+    is_given = mention.shape == "name" and sentence.key(at) in ("give", "send", "pay")
+    return "to" if is_given else _SIDES.get(sentence.key(at))
+
+
+def _of_its_owner(slots: list[Slot], mention: Mention, sentence: Sentence) -> Slot | None:
+    """The user's "my" and "her" tell "seat" from "passenger seat"."""
+    before = sentence.key(mention.span.start - 1)
+    is_theirs = before in english.OTHERS or sentence.before(mention.span.start, english.DETERMINERS) in ("him", "them")
+    owners = {topic_of(slot).is_someones for slot in mention.readings}
+    if not is_theirs and not (before in english.OWN and len(owners) > 1):
+        return None
+    if len(owned := [slot for slot in slots if topic_of(slot).is_someones == is_theirs]) != 1:
+        raise Unsure("no one slot is its owner's")
+    return owned[0]
 
 
 def _is_named(slot: Slot, mention: Mention, sentence: Sentence) -> bool:

@@ -114,11 +114,12 @@ class _Reader:
             return False
         opens = sentence.before(index, POLITE) in PAUSES
         if opens or (before in english.BEFORE_VERB | {"you"} and sentence.words[index].text.islower()):
-            return not key.endswith("ed") and after not in PAUSES and self._senses.is_request(key)
+            is_order = not re.search("[^e]ed$", key) and after not in PAUSES | english.AUXILIARIES
+            return is_order and self._senses.is_request(key)
         if before in english.OWN and after not in PLAIN and sentence.words[index + 1].text.istitle():
             others = (slot for slot in sentence.turn.slots.values() if slot not in filled)
             is_asked_for = any(word.startswith("relation") for slot in others for word in topic_of(slot).words)
-            return not is_asked_for and self._senses.kind_of(key) == "relation"
+            return not is_asked_for and bool(self._senses.kind_of(key, {"relation"}))
         if before not in listed("the some") or after not in english.PREPOSITIONS:
             return False
         if any(slot.kind == "number" for slot in filled):  # "the deposit of 50" is not the price
@@ -151,8 +152,8 @@ class _Reader:
         if self._senses.is_contrary(key):
             return True
         scores = self._senses.likeness(key, texts)
-        is_name = self._senses.kind_of(key) in {topic_of(slot).names for slot in turn.slots.values()} - {None}
-        return is_name or max(scores.values()) > max(scores[best] + 0.1, 0.35)
+        is_name = self._senses.kind_of(key, {kind for slot in turn.slots.values() if (kind := topic_of(slot).names)})
+        return bool(is_name) or max(scores.values()) > max(scores[best] + 0.1, 0.35)
 
     def _digression(self, turn: Turn) -> str | None:
         sentence = Sentence(turn)
@@ -165,8 +166,7 @@ class _Reader:
             return None
         if not _is_one_thought(sentence):
             return None
-        texts = {**_elsewhere(turn, None), **_intents(turn)}
-        best = clear_best(self._senses.likeness(turn.message, texts), *_DIGRESSION)
+        best = clear_best(self._senses.likeness(turn.message, _elsewhere(turn, None)), *_DIGRESSION)
         return next((name for name in turn.intents if best == ("intent", name)), None)
 
 

@@ -21,15 +21,26 @@ from stepward.slots.turn import LONGEST, Extraction, Turn
 #: Whether a word that code does not know changes nothing, given the slots that the message fills.
 Vouch = Callable[[Sentence, int, list[Slot]], bool]
 
-#: Plain words that together are no answer.
+#: Plain words that together are no answer. Each value stands as `_`.
 _IDIOMS = re.compile(
-    r"\b(?:thanks|thank you) for\b|\b(?:was|were) going\b"
-    r"|\bi(?: need to| want to go) (?:check|look|see) (?:and|then|now)\b"
-    r"|\b(?:i'll|i will) (?:go )?(?:check|look|see)\b|\b(?:is|it's|was|that's|be) like\b"
-    r"|^like\b|\bwas to\b|\bi wish (?!to\b)|\byou(?: would)? (?:want|need|like|prefer)\b|\b(?:get|take) it for\b"
+    r"""(?:^|(?<=\s))(?:
+        (?:thanks|thank\ you)\ for | (?:was|were)\ going | was\ to | i\ wish\ (?!to\b)\S+ | now\ and\ then
+        | (?:i'll|i\ will|go)\ (?:check|look|see) | (?:check|look|see)\ (?:and|then|now)  # no answer yet
+        | (?<!would\ )(?<!'d\ )(?<!\bi\ )(?<!\bwe\ )like  # "it's like 50"
+        | you(?:\ would)?\ (?:want|need|like|prefer) | (?:get|take)\ it\ for
+        | (?:me|i|you)\ and | (?:and|with)\ (?:me|i|you|him|her|them|us)(?=\ [.!,]|$)  # one more to count
+        | (?:to|for|from|with|and|give|send|pay|is|it's)\ will  # a name
+        | (?:and|to|from|of|a|the|my|'s)(?=\ [.!]|$)  # cut short
+    )(?=\s|$)""",
+    re.VERBOSE,
 )
-_ASKS_NICELY = re.compile(r"(?:can|could) you (?=.*\b(?:it|them|me|my|please)\b)|(?:will|would) you please\b")
+_ASKS_NICELY = re.compile(
+    r"(?:can|could) you (?=.*\b(?:it|him|her|them|me|us|my|please)\b)|(?:will|would) you please\b"
+)
 _ECHOES = listed("i i'm we we're it it's there they am is are was were do does did have has had a an the any")
+#: "Thanks Alexa" and "with Greg" answer nothing.
+_NEVER_BEFORE_NAME = english.DETERMINERS | listed("hi hello thanks thank you with via on")
+_OBJECTS = english.DETERMINERS | {"now", "it"}
 _ANYONE = listed("anyone anybody anything any")
 
 
@@ -61,7 +72,7 @@ def _yes_or_no(slot: Slot, sentence: Sentence) -> tuple[bool, str]:
     echo = re.sub(r"\bno[ -]one\b", "nobody", " ".join(map(sentence.key, range(start, end)))).split()
     denials = [key for key in echo if english.negates(key)]
     said = {stem(key) for key in echo if key not in denials and key not in _ECHOES | POLITE}
-    if any(map(english.negates, question)) or "or" in question or sentence.key(end) == "?":
+    if any(map(english.negates, question)) or "or" in question or "?" in (sentence.key(1), sentence.key(end)):
         raise Unsure("yes and no could mean the same")
     if answer is None:
         whole = (
@@ -97,20 +108,30 @@ def _values(sentence: Sentence, namer: Namer | None, vouch: Vouch | None) -> dic
     known = _known_words(sentence.turn, placed)
     for index in (index for index in range(len(sentence.words)) if index not in taken):
         key = sentence.key(index)
-        if english.doubts(key) and not (key == "could" and sentence.key(index + 1) == "you"):
+        if _is_idle(sentence, index, found):
+            continue
+        if english.doubts(key) or _tells_of_the_past(sentence, index):
             raise Unsure(f"{key!r} casts doubt")
-        if key in PLAIN or _is_idle(sentence, index, found) or (key not in english.LOOKS and known.get(stem(key))):
+        if key in PLAIN or (known.get(stem(key)) and (key not in english.LOOKS or index - 1 in taken)):
             continue
         if stem(key) in known or key in english.LOOKS or not (vouch and vouch(sentence, index, list(placed))):
             raise Unsure(f"{key!r} is not accounted for")
     return {slot.name: mention.readings[slot] for slot, mention in placed.items()}
 
 
+def _tells_of_the_past(sentence: Sentence, index: int) -> bool:
+    """As in "I booked 3 nights", where the form asks what to book."""
+    key, slots = sentence.key(index), sentence.turn.slots.values()
+    is_past = key.endswith("ed") and key not in PLAIN and sentence.key(index - 1) in ("i", "we", "you")
+    return is_past and not any(key in slot.description.casefold() for slot in slots)
+
+
 def _check_mood(sentence: Sentence, taken: set[int]) -> None:
     """A question gives no value, with its mark or without. A polite request does."""
     keys = ["_" if index in taken else word.key for index, word in enumerate(sentence.words)]
     text = " ".join(keys)
-    if _IDIOMS.search(text):
+    is_remark = not sentence.turn.asked and re.search(r"\w (?:fine|good|great)\b", text)
+    if is_remark or _IDIOMS.search(text):
         raise Unsure("it is a figure of speech")
     for clause in re.split(r"(?<=[.!?;]) |(?<=[,:]) (?!please \?)|\band ", text):
         words = clause.split()
@@ -122,23 +143,46 @@ def _check_mood(sentence: Sentence, taken: set[int]) -> None:
 
 
 def _check_neighbours(slot: Slot, mention: Mention, sentence: Sentence, taken: set[int]) -> None:
+    span, keys = mention.span, [word.key for word in sentence.words]
+    before, after = sentence.key(span.start - 1), sentence.key(span.stop)
+    if mention.shape in ("money", "name") and re.search(r"\b(?:to|give|send|pay) (?:me|us)\b", " ".join(keys)):
+        raise Unsure("it may go the other way")
+    if mention.shape in ("number", "money"):
+        _check_number(slot, mention, sentence, taken)
+    elif mention.shape == "name":
+        _check_name(slot, mention, sentence)
+    elif mention.shape == "choice" and sentence.key(span.start).endswith("ing"):
+        is_done = sentence.before(span.start, listed("the some")) == "do"
+        if is_done or before in listed("i'm am we're are was were be just") or after in _OBJECTS:
+            raise Unsure("the choice may be a verb")
+
+
+def _check_number(slot: Slot, mention: Mention, sentence: Sentence, taken: set[int]) -> None:
     topic, span = topic_of(slot), mention.span
     before, after = sentence.key(span.start - 1), sentence.key(span.stop)
-    if mention.shape in ("number", "money") and span.stop not in taken:
-        is_unit = stem(after) in topic.words or (topic.counts_people and after in ("people", "person", "persons"))
-        if after not in PLAIN and not is_unit:
-            raise Unsure("the number may count something else")
-    is_verb = sentence.key(span.start).endswith("ing") and mention.shape == "choice"
-    if is_verb and (
-        before in listed("i'm am we're are was were be just") or after in english.DETERMINERS | {"now", "it"}
-    ):
-        raise Unsure("the choice may be a verb")
-    if mention.shape == "name":
-        speaker = before in ("i'm", "am") or sentence.before(span.start, listed("is 's name")) in english.OWN
-        if (speaker and topic.side) or before in english.DETERMINERS or (after == "'s" and topic.names != "person"):
-            raise Unsure("the name is of something else")
-        if after == "'s" and not topic.side:
-            raise Unsure("the name is only the owner's")
+    if before in ("some", "oh"):
+        raise Unsure("it is not the whole number")
+    if stem(after) in topic.words or (topic.counts_people and after in ("people", "person", "persons")):
+        return
+    is_personal = before in ("me", "us") or (before in ("i'm", "am") and topic.words.isdisjoint(("age", "old")))
+    thing = sentence.before(span.start, listed("for"))  # "room 2", or "a room for 2"
+    is_of_one = topic.is_count and stem(thing) in topic.label and not thing.endswith("s")
+    if is_personal or is_of_one or (span.stop not in taken and after not in PLAIN | {"should"}):
+        raise Unsure("the number may count something else")
+
+
+def _check_name(slot: Slot, mention: Mention, sentence: Sentence) -> None:
+    topic, span = topic_of(slot), mention.span
+    before, after = sentence.before(span.start, listed(",")), sentence.key(span.stop)
+    is_speaker = before in ("i'm", "am") or sentence.before(span.start, listed("is 's name")) in english.OWN | {"this"}
+    if (is_speaker and topic.side) or (before in _NEVER_BEFORE_NAME and (before, topic.names) != ("on", "street")):
+        raise Unsure("the name is of something else")
+    if after in (AUXILIARIES | english.WISHES) - {"is"} or (before == "from" and not topic.side):
+        raise Unsure("the sentence tells of the name, and does not give it")
+    if after == "'s" and not (topic.side and topic.names == "person"):
+        raise Unsure("the name is only the owner's")
+    if topic.side and topic.names != "person" and before in ("for", "in", "at", "of"):
+        raise Unsure("the place could be at either end")
 
 
 def _check_apart(one: Mention, other: Mention, sentence: Sentence) -> None:
@@ -169,16 +213,25 @@ def _known_words(turn: Turn, placed: dict[Slot, Mention]) -> dict[str, bool]:
 
 def _is_idle(sentence: Sentence, index: int, found: list[Mention]) -> bool:
     """Words that are harmless only where they stand."""
-    key, before = sentence.key(index), sentence.key(index - 1)
+    before, key, after = (sentence.key(index + offset) for offset in (-1, 0, 1))
+    clause = sentence.around(index, PAUSES)
     choices = [each.span for each in found if each.shape == "choice"]
-    if key in english.LOOKS:  # "show me my gold card" picks that card, unless a digression could be meant
-        clause = sentence.around(index, PAUSES)
+    numbers = [each.span for each in found if each.shape in ("number", "money")]
+    if key in english.LOOKS or (key == "about" and sentence.before(index, listed("me")) in ("know", "tell")):
         own = any(span.start in clause and sentence.key(span.start - 1) in english.OWN for span in choices)
-        return own and len(found) == 1 and not sentence.turn.intents
-    if key in ("can", "could"):
-        return "you" in (before, sentence.key(index + 1))
-    if key == "have":
-        return before in ("i'll", "we'll", "will")
-    if key in ("people", "person", "persons"):
-        return any(each.span.stop == index and each.shape == "number" for each in found)
-    return key in ("one", "option") and any(span.stop == index for span in choices)
+        return own and len(found) == 1 and not sentence.turn.intents  # "show me my gold card" picks that card
+    if stem(key) in _stems(english.MOVES):
+        return after in ("from", "to") and not (key in ("sent", "paid") and before in ("i", "we", "you", "was"))
+    return {
+        "can": "you" in (before, after),
+        "could": after == "you",
+        "should": after in ("do", "go") or (after == "be" and sentence.key(index + 2) not in ("in", "on", "at")),
+        "needs": (before, after) == ("it", "to"),
+        "have": before in ("i'll", "we'll", "will"),
+        "out": after == "of" and "take" in map(sentence.key, clause),
+        "by": any(span.start == index + 1 for span in choices),
+        "total": after == "of" and any(span.start == index + 2 for span in numbers),
+        "there": after in ("are", "will") and any(each.shape == "number" for each in found),
+        **dict.fromkeys(("people", "person", "persons"), any(span.stop == index for span in numbers)),
+        **dict.fromkeys(("one", "option"), any(span.stop == index for span in choices)),
+    }.get(key, False)

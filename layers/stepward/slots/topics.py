@@ -32,7 +32,10 @@ class Topic:
     #: "from" or "to".
     side: str | None
     is_money: bool
+    is_count: bool
     counts_people: bool
+    #: Its label names a person, as in "passenger seat", so it is not what the user calls "my".
+    is_someones: bool
     #: The kind of proper name that fills it, if it is text.
     names: str | None
     #: It takes only one word of a person's name.
@@ -50,7 +53,9 @@ def topic_of(slot: Slot) -> Topic:
         words=words,
         side=_side(label) or _side([key for key in described[:-1] if key not in english.PREPOSITIONS] + described[-1:]),
         is_money=bool(words & set(map(stem, english.MONEY)) or reading.currencies(f"{slot.label} {slot.description}")),
+        is_count=bool(re.search(r"\b(?:how many|number of)\b", " ".join(label + described))),
         counts_people=bool(words & set(map(stem, english.HEADS))),
+        is_someones=not _NAMED["person"].isdisjoint(label),
         names=_names(label, described) if slot.kind == "text" and not slot.vaulted else None,
         is_name_part=not _NAME_PARTS.isdisjoint(label + described),
     )

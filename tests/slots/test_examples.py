@@ -19,12 +19,16 @@ def test_motor_claim():
     with example("motor_claim") as cloud:
         run = cloud.run(cloud.root / "events/scenarios/claim.yaml")
         assert (run.status, run.path) == ("completed", ["intake", "handbook", "intake", "register"])
-        assert (run.slots["incident_date"], len(run.model_requests)) == ("2024-04-03", 2)
+        assert (run.slots["incident_date"], len(run.model_requests)) == ("2024-04-03", 1)
         (call,) = cloud.calls("open_claim")
         assert (call["place"], call["estimate"]) == ("Mill Lane, Leeds", Decimal("1200.50"))
         assert (call["iban"], run.slots["iban"][:12]) == ("GB82WEST12345698765432", "<VAULT:IBAN_")
         breach = cloud.run(cloud.root / "events/scenarios/breach.yaml")
         assert (breach.status, breach.path, breach.tool_results) == ("rejected", ["intake", "referral"], [])
+        everyday = cloud.run(cloud.root / "events/scenarios/everyday.yaml")
+        assert (everyday.status, everyday.path, everyday.model_requests) == ("completed", run.path, [])
+        assert everyday.slots["use"] == "private"
+        assert cloud.calls("open_claim")[1] == call | {"estimate": 1200}
 
 
 def test_refund():

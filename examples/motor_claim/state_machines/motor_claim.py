@@ -3,13 +3,14 @@
 from functions.shared.claims import Claim
 
 from stepward import Transition, Workflow, stage
+from stepward.slots import OnnxExtractor
 
 
 class MotorClaim(Workflow):
     locale = "en-GB"
     proofs = ["intake:register -> [open_claim]"]
 
-    @stage(initial=True, collect=Claim, digressions=["handbook"], on_breach="referral")
+    @stage(initial=True, collect=Claim, digressions=["handbook"], on_breach="referral", extractor=OnnxExtractor())
     async def intake(self):
         return Transition.to("register")
 

@@ -57,7 +57,7 @@ class Stepward(Construct):
         topic: Is sent each approval request, with its link, and the alarms.
         alarm_topic: Is sent the alarms instead.
         runtime: By default, the version of the Python that runs the app.
-        architecture: By default, arm64.
+        architecture: By default arm64, or x86_64 for a project with an `OnnxExtractor`.
         throttle: For the whole API. By default 100 requests a second, in bursts of 200.
 
     Raises:
@@ -116,7 +116,8 @@ class Stepward(Construct):
         gateway = Gateway(self, self.name, auth, callbacks, throttle, log_retention)
         self.api, self.url = gateway.api, gateway.url
 
-        architecture = architecture or lambda_.Architecture.ARM_64
+        usual = lambda_.Architecture.X86_64 if compiled.sentence_models else lambda_.Architecture.ARM_64
+        architecture = architecture or usual
         self._lambdas = Lambdas(self, compiled, self._rights, runtime, architecture, log_retention)
         self._functions: dict[str, lambda_.Function] = {}
         self._add_tools()

@@ -17,7 +17,8 @@ from stepward.engine.kind import Worker
 from stepward.ledger import sha256
 from stepward_infra.cdk.archives import digest, write_zip
 from stepward_infra.cdk.bundles import Bundler
-from stepward_infra.cdk.layer import UNZIPPED_BYTES, build_layer
+from stepward_infra.cdk.layer import UNZIPPED_BYTES, Layer, build_layer
+from stepward_infra.cdk.onnx_layer import build_onnx_layer
 from stepward_infra.cdk.options import ToolProps, require
 from stepward_infra.cdk.pins import pin_function, retain
 from stepward_infra.cdk.rights import NETWORKING, Place, Rights, Statement, allow
@@ -60,13 +61,10 @@ class Lambdas:
         require(minor.isdigit() and int(minor) >= 11, f"runtime must be Python 3.11 or newer, not {self._runtime.name}")
         self._built = build_layer(compiled.root, f"3.{minor}", architecture.name)
         self._bundler = Bundler(compiled, self._built.modules)
-        self._layer = lambda_.LayerVersion(
-            scope,
-            "Layer",
-            code=_code(self._built.path, self._built.digest),
-            compatible_runtimes=[self._runtime],
-            compatible_architectures=[architecture],
-        )
+        self._layers = self._stage_layers = {self._built: self._publish("Layer", self._built)}
+        if compiled.sentence_models:
+            onnx = build_onnx_layer(compiled.sentence_models, self._built, f"3.{minor}", architecture.name)
+            self._stage_layers = self._layers | {onnx: self._publish("OnnxLayer", onnx)}
         # Two groups, so that a tool cannot forge lines in the policy Lambda's log.
         self.logs, self.tool_logs = (
             logs.LogGroup(scope, name, retention=log_retention, removal_policy=RETAINED)
@@ -144,12 +142,23 @@ class Lambdas:
         permit(role, [*statements, allow("logs:CreateLogStream logs:PutLogEvents", group.log_group_arn)])
         return role
 
+    def _publish(self, name: str, layer: Layer) -> lambda_.LayerVersion:
+        return lambda_.LayerVersion(
+            self._scope,
+            name,
+            code=_code(layer.path, layer.digest),
+            compatible_runtimes=[self._runtime],
+            compatible_architectures=[self._architecture],
+        )
+
     def _function(self, scope: Construct, name: str, **options: Any) -> lambda_.Function:
         files = self._bundler.files(name)
-        size = self._built.unzipped_bytes + sum(map(len, files.values()))
+        layers = self._stage_layers if name == "stage" else self._layers
+        size = sum(layer.unzipped_bytes for layer in layers) + sum(map(len, files.values()))
         require(
             size <= UNZIPPED_BYTES,
-            f"the {name} Lambda and the layer are {size >> 20} MB unzipped, and Lambda allows {UNZIPPED_BYTES >> 20}; "
+            f"the {name} Lambda and the layer{'s' * (len(layers) > 1)} are {size >> 20} MB unzipped, "
+            f"and Lambda allows {UNZIPPED_BYTES >> 20}; "
             "move large data files to S3, or drop packages from layers/requirements.txt",
         )
         path = Path(cast(Stage, Stage.of(scope)).outdir).resolve() / "stepward" / f"{digest(files)}.zip"
@@ -162,7 +171,7 @@ class Lambdas:
             handler=f"stepward.handlers.{name.partition(':')[0]}.handler",
             runtime=self._runtime,
             architecture=self._architecture,
-            layers=[self._layer],
+            layers=list(layers.values()),
             **options,
         )
         acknowledge(

@@ -36,50 +36,66 @@ class Layer:
 
 def build_layer(root: Path, python: str, architecture: str) -> Layer:
     """Build it for a Python version such as "3.13", on "arm64" or "x86_64". An equal earlier build is reused."""
-    interpreter = _interpreter(python)
+    interpreter_of(python)  # which says better than uv what is wrong with a version
     runtime = Path(stepward.__file__).parent
+    files = _dependencies(root, python, architecture) | _shipped(read_files(runtime.parent, runtime.rglob("*")))
+    layer = packed(files, python)
+    if layer.unzipped_bytes > UNZIPPED_BYTES:
+        raise DefinitionError(
+            f"the layer is {layer.unzipped_bytes >> 20} MB unzipped, and Lambda allows {UNZIPPED_BYTES >> 20}; "
+            f"drop packages from layers/requirements.txt (the largest is {_largest(files)})"
+        )
+    return layer
+
+
+def _dependencies(root: Path, python: str, architecture: str) -> dict[str, bytes]:
+    own = root / "layers" / "requirements.txt"
+    if own.is_file() and re.search(r"(?im)^\s*stepward(?![\w.-])", own.read_text(errors="replace")):
+        raise DefinitionError("layers/requirements.txt names stepward, which the layer holds already; remove that line")
+    # Relative to the working folder, because uv splits the value of some options at spaces.
+    wanted = ["-r", str(PINS), *(["-r", "layers/requirements.txt"] if own.is_file() else [])]
+    try:
+        return install(wanted, python, architecture, cwd=root)
+    except subprocess.CalledProcessError as error:
+        raise DefinitionError(
+            f"the layer cannot be built for Python {python} on {platform_of(python, architecture)}. Each line of "
+            "layers/requirements.txt needs a wheel for that platform, and must agree with the kit's own pins: choose "
+            f"another version, or pass another architecture= or runtime=. uv says:\n{error.stderr.strip()}"
+        ) from None
+
+
+def platform_of(python: str, architecture: str) -> str:
+    """Lambda's Python 3.11 runs on Amazon Linux 2, and later ones on Amazon Linux 2023."""
+    libc = "manylinux2014" if python == "3.11" else "manylinux_2_34"
+    return f"{'aarch64' if architecture == 'arm64' else architecture}-{libc}"
+
+
+def install(wanted: list[str], python: str, architecture: str, cwd: Path | None = None) -> dict[str, bytes]:
+    """The files of the wheels that `uv pip install` picks for a Lambda. Raises `subprocess.CalledProcessError`."""
     with tempfile.TemporaryDirectory(prefix="stepward-layer-") as folder:
-        target = Path(folder)
-        _install(root, target, python, architecture)
-        found = read_files(target, target.rglob("*")) | read_files(runtime.parent, runtime.rglob("*"))
-    files = {name: data for name, data in found.items() if not _LEFT_OUT.fullmatch(name)}
+        command = ["pip", "install", "--target", folder, "--python", sys.executable, "--only-binary", ":all:"]
+        command += ["--python-version", python, "--python-platform", platform_of(python, architecture)]
+        _uv(*command, *wanted, cwd=cwd).check_returncode()
+        return _shipped(read_files(Path(folder), Path(folder).rglob("*")))
+
+
+def _shipped(files: dict[str, bytes]) -> dict[str, bytes]:
+    return {name: data for name, data in files.items() if not _LEFT_OUT.fullmatch(name)}
+
+
+def packed(files: dict[str, bytes], python: str) -> Layer:
     name = digest({**files, "": python.encode()})
     path = _cache() / f"{name}.zip"
     if path.exists():
         path.touch()
     else:
-        _pack(files, interpreter, path)
+        _pack(files, interpreter_of(python), path)
     with zipfile.ZipFile(path) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
-    if size > UNZIPPED_BYTES:
-        raise DefinitionError(
-            f"the layer is {size >> 20} MB unzipped, and Lambda allows {UNZIPPED_BYTES >> 20}; "
-            f"drop packages from layers/requirements.txt (the largest is {_largest(files)})"
-        )
     return Layer(path, name, size, frozenset(re.split(r"[/.]", each)[0] for each in files))
 
 
-def _install(root: Path, target: Path, python: str, architecture: str) -> None:
-    own = root / "layers" / "requirements.txt"
-    if own.is_file() and re.search(r"(?im)^\s*stepward(?![\w.-])", own.read_text(errors="replace")):
-        raise DefinitionError("layers/requirements.txt names stepward, which the layer holds already; remove that line")
-    # Lambda's Python 3.11 runs on Amazon Linux 2, and later ones on Amazon Linux 2023.
-    libc = "manylinux2014" if python == "3.11" else "manylinux_2_34"
-    platform = f"{'aarch64' if architecture == 'arm64' else architecture}-{libc}"
-    command = ["pip", "install", "--target", str(target), "--python", sys.executable, "--only-binary", ":all:"]
-    command += ["--python-version", python, "--python-platform", platform]
-    # Relative to the working folder, because uv splits the value of some options at spaces.
-    command += ["-r", str(PINS), *(["-r", "layers/requirements.txt"] if own.is_file() else [])]
-    done = _uv(*command, cwd=root)
-    if done.returncode:
-        raise DefinitionError(
-            f"the layer cannot be built for Python {python} on {platform}. Each line of layers/requirements.txt needs "
-            "a wheel for that platform, and must agree with the kit's own pins: choose another version, or pass "
-            f"another architecture= or runtime=. uv says:\n{done.stderr.strip()}"
-        )
-
-
-def _interpreter(python: str) -> str:
+def interpreter_of(python: str) -> str:
     """Bytecode belongs to one minor version, so that version has to compile it."""
     if python == f"{sys.version_info.major}.{sys.version_info.minor}":
         return sys.executable
@@ -102,7 +118,7 @@ def _pack(files: dict[str, bytes], interpreter: str, path: Path) -> None:
         command = [interpreter, "-I", "-m", "compileall", "-qq", "-j0", "--invalidation-mode", "unchecked-hash"]
         # Its status is ignored: some wheels hold files that are not meant to compile.
         subprocess.run([*command, "-s", str(tree), "-p", "/opt", str(tree)], check=False, capture_output=True)
-        if not any(tree.glob("python/stepward/__pycache__/*.pyc")):
+        if any(name.endswith(".py") for name in files) and not any(tree.rglob("*.pyc")):
             raise DefinitionError(f"{interpreter} could not compile the layer; check that it runs")
         write_zip(Path(folder) / "layer.zip", read_files(tree, tree.rglob("*")))
         (Path(folder) / "layer.zip").replace(path)

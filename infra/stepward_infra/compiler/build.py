@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepward.definition.manifest import Manifest
+from stepward.slots.encoder import ModelFiles
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.invariants.lock import Lock
@@ -39,6 +40,8 @@ class Compiled:
     models: dict[str, object]
     warnings: list[Problem]
     lock: Lock
+    #: Those that its `OnnxExtractor`s name.
+    sentence_models: frozenset[ModelFiles]
 
     def path(self, workflow: str) -> Path:
         return self.root / "state_machines" / f"{workflow}.asl.json"
@@ -93,7 +96,15 @@ def compile_project(root: Path) -> Compiled:
     machines = {name: texts[0] for name, texts in emitted.items()}
     express = {name: texts[1] for name, texts in emitted.items() if texts[1:]}
     return Compiled(
-        project.root, imported.manifests, machines, express, project.tools, imported.models, warnings, imported.lock
+        project.root,
+        imported.manifests,
+        machines,
+        express,
+        project.tools,
+        imported.models,
+        warnings,
+        imported.lock,
+        imported.sentence_models,
     )
 
 

@@ -23,6 +23,8 @@ from stepward.kinds import KINDS
 from stepward.kinds.collect import collector
 from stepward.models.protocol import models_in
 from stepward.rules import Rule
+from stepward.slots.encoder import ModelFiles
+from stepward.slots.onnx import models_named
 from stepward.tools import Tool
 from stepward.values.hints import suggest
 from stepward.vault.detectors import to_specs
@@ -53,6 +55,7 @@ from stepward_infra.compiler.undos import unfilled
 class Imported:
     manifests: dict[str, Manifest]
     models: dict[str, object]
+    sentence_models: frozenset[ModelFiles]
     policy: Policy
     lock: Lock
     #: Not yet silenced.
@@ -65,7 +68,7 @@ def import_project(project: Project) -> Imported:
     Raises:
         CompileError: Something does not import, or is not what its source shows.
     """
-    with project_modules(project.root), invariants_made() as made:
+    with project_modules(project.root), invariants_made() as made, models_named() as sentence_models:
         importer = _Importer(project)
         tools, models = importer.tools(), importer.models()
         importer.check_rules()
@@ -77,7 +80,7 @@ def import_project(project: Project) -> Imported:
     if importer.problems:
         raise CompileError(importer.problems)
     lock = Lock(project.root, policy)
-    return Imported(manifests, models, policy, lock, [*warnings, *lock.vanished()])
+    return Imported(manifests, models, frozenset(sentence_models), policy, lock, [*warnings, *lock.vanished()])
 
 
 class _Importer:

@@ -32,10 +32,7 @@ class ModelFiles:
     def folder(self) -> Path:
         """Where the files are, once they are fetched and checked. Raises `DefinitionError`."""
         if missing := [name for name in PACKAGES if find_spec(name) is None]:
-            raise DefinitionError(
-                f"OnnxExtractor needs {', '.join(missing)}; run `pip install 'stepward[onnx]'`, "
-                "or `pip install '.[onnx]'` in a checkout of Stepward"
-            )
+            raise _lacking(", ".join(missing))
         for shipped in (Path(entry, LAYER_FOLDER, self.sha256) for entry in sys.path):
             if shipped.is_dir():  # synth has checked it
                 return shipped
@@ -54,10 +51,8 @@ class ModelFiles:
         return folder
 
     def _download(self, name: str) -> Path:
-        if find_spec("huggingface_hub") is None:  # as on Lambda
-            raise DefinitionError(
-                "the model was not deployed; make the OnnxExtractor at the top level of a module, where synth sees it"
-            )
+        if find_spec("huggingface_hub") is None:
+            raise _lacking("huggingface_hub")
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         revision = _MINILM_REVISION if name == MINILM else "main"
@@ -74,6 +69,13 @@ class ModelFiles:
                 'and pass folder="models/sentences"'
             ) from error
         return Path(paths[-1]).parent
+
+
+def _lacking(packages: str) -> DefinitionError:
+    fix = "run `pip install 'stepward[onnx]'`, or `pip install '.[onnx]'` in a checkout of Stepward"
+    if os.environ.get("AWS_EXECUTION_ENV", "").startswith("AWS_Lambda"):
+        fix = "make it at the top level of a module, where synth sees it and ships its layer"
+    return DefinitionError(f"OnnxExtractor needs {packages}; {fix}")
 
 
 class Encoder:

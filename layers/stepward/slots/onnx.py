@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +20,7 @@ from stepward.slots.senses import Senses, clear_best, senses_of
 from stepward.slots.topics import topic_of
 from stepward.slots.turn import LONGEST, Extraction, Turn
 
-#: While a project is compiled: the models that its extractors name, for synth to ship.
-MADE: ContextVar[set[ModelFiles] | None] = ContextVar("sentence_models", default=None)
+_NAMED: ContextVar[set[ModelFiles] | None] = ContextVar("sentence_models", default=None)
 
 # The least cosine, and the least lead over whatever else could be meant.
 _DIGRESSION = 0.35, 0.15
@@ -57,8 +58,8 @@ class OnnxExtractor:
         if not (isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model)):
             raise DefinitionError('OnnxExtractor: `model` is a name on the hub, such as "owner/name"; or pass folder=')
         self._files = ModelFiles(model if folder is None else _project_root() / folder, sha256)
-        if (made := MADE.get()) is not None:
-            made.add(self._files)
+        if (named := _NAMED.get()) is not None:
+            named.add(self._files)
             self._files.folder()
             if sha256 != MINILM_SHA256:
                 _check_scale(senses_of(self._files))
@@ -67,6 +68,17 @@ class OnnxExtractor:
         if len(turn.message) > LONGEST:
             return None
         return bare_answer(turn) or sentences.read(turn) or _Reader(senses_of(self._files)).read(turn)
+
+
+@contextmanager
+def models_named() -> Iterator[set[ModelFiles]]:
+    """For the compiler. Each extractor that is made inside checks its model, and lists it for synth to ship."""
+    named = set[ModelFiles]()
+    token = _NAMED.set(named)
+    try:
+        yield named
+    finally:
+        _NAMED.reset(token)
 
 
 def _project_root() -> Path:

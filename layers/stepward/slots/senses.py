@@ -27,11 +27,12 @@ _KINDS = {
     "time": "Monday, Friday, Sunday, March, June, October, Tomorrow, Christmas, Noon, Tonight",
     "nation": "Spanish, Korean, American, Greek, English, Thai",
     "relation": "Mum, Father, Brother, Wife, Friend, Landlord, Boss, Colleague, Neighbour, Son, Aunt, Buddy",
-    "thing": """Table, Manager, Cash, Assistant, Support, Menu, Pizza, Blue, Office, Airport, Secret, Human, Charity, Mr,
-        Doctor, Beach, Station, Agent, Teacher, Curry, Local, Online, Cheapest, Usual, Default, Unknown, Urgent, Someone,
-        Myself, Everyone, Anybody, Nowhere, Here, Test""",
-    "remark": """Help, Cancel, Goodbye, Whatever, Skip, Sorry, Undo, Repeat, Hmm, Lol, Nah, Idk, Bonjour, Danke, Correct,
-        Done, Forget, Pass, Qwerty, Continue, Cheers, Hola, Grazie, Adios, Ciao, Wow, Nice, Indeed, Quit, Ready""",
+    "thing": """Table, Manager, Cash, Assistant, Support, Menu, Pizza, Blue, Office, Airport, Secret, Human, Charity,
+        Mr, Doctor, Beach, Station, Agent, Teacher, Curry, Local, Online, Cheapest, Usual, Default, Unknown, Urgent,
+        Someone, Myself, Everyone, Anybody, Nowhere, Here, Test""",
+    "remark": """Help, Cancel, Goodbye, Whatever, Skip, Sorry, Undo, Repeat, Hmm, Lol, Nah, Idk, Bonjour, Danke,
+        Correct, Done, Forget, Pass, Qwerty, Continue, Cheers, Hola, Grazie, Adios, Ciao, Wow, Nice, Indeed, Quit,
+        Ready""",
 }
 #: To do any of these with a value is not to choose it.
 _CONTRARY = """cancel avoid remove skip close stop add subtract double reduce increase compare explain ask call speak

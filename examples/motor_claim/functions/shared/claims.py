@@ -2,11 +2,14 @@
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from stepward import Breach, Vaulted
+from stepward.slots import Meanings
+
+USES = Meanings({"private": "shopping, visiting family, a holiday", "commercial": "deliveries, carrying customers"})
 
 
 class Location(BaseModel):
@@ -18,7 +21,7 @@ class Claim(BaseModel):
     policy_number: str = Field(pattern=r"^POL-\d{6}$", description="What is your policy number, such as POL-123456?")
     incident_date: date = Field(description="When did it happen?")
     location: Location
-    use: Literal["private", "commercial"] = Field(description="Was the journey private or commercial?")
+    use: Annotated[Literal["private", "commercial"], USES] = Field(description="Was the journey private or commercial?")
     injuries: bool = Field(description="Was anyone hurt?")
     estimate: Decimal = Field(gt=0, le=50_000, decimal_places=2, description="What will the repair cost?")
     iban: Vaulted[str] = Field(title="IBAN", description="Which IBAN should we pay?")

@@ -238,6 +238,40 @@ class Client:
     def erase(self, run_id: str) -> Json:
         return self.request("POST", f"{_run(run_id)}/erase")
 
+    def delete(self, run_id: str, reason: str) -> Json:
+        """Delete an ended run and its forks. Returns the record of that, with its `status` and what is `unreached`."""
+        while True:
+            deletion = self.request("POST", f"{_run(run_id)}/delete", {"reason": reason}, key=uuid.uuid4().hex)
+            if deletion["status"] != "deleting":
+                return deletion
+
+    def delete_principal(self, principal: str, reason: str) -> Json:
+        """Delete a principal's ended runs. Returns the `deletions`, and the runs that are `left`, each with why.
+
+        Raises:
+            InvalidValue: Several tenants have a principal of this name.
+        """
+        # An API of an earlier release would ignore the filter.
+        found = [run for run in self.runs(principal=principal) if run["principal"] == principal]
+        if len(tenants := {run.get("tenant", "") for run in found}) > 1:
+            named = ", ".join(repr(each) if each else "no tenant" for each in sorted(tenants))
+            raise InvalidValue(f"{principal!r} has runs under {named}, who may be different people: name the tenant")
+        deletions, left, gone = list[Json](), list[Json](), set[str]()
+        for run_id in (run["run_id"] for run in found if run["run_id"] not in gone):
+            try:
+                deletions.append(self.delete(run_id, reason))
+                gone.update(deletions[-1]["runs"])
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+                if error.status == 409:  # a list may still have a run that is gone
+                    left.append({"run_id": run_id, "code": error.code, "detail": error.detail})
+        return {"deletions": deletions, "left": left}
+
+    def deletion(self, run_id: str) -> Json:
+        """Who deleted a run, when and why."""
+        return self.request("GET", f"{_run(run_id)}/deletion")
+
     def keys(self, invariant: str) -> Iterator[Json]:
         """What all runs hold of a `OncePer` or a `Limit`."""
         return self._pages(_keys(invariant), "keys", "cursor", {})

@@ -40,6 +40,8 @@ class Settings:
     claims: list[str] = field(default_factory=list)
     #: Days after which an ended run is deleted. Zero keeps it for ever.
     retention_days: int = 0
+    #: Whether operators may delete runs.
+    deletion: bool = False
     #: Where files may be taken from, each as "bucket/" or "bucket/folder/".
     file_sources: list[str] = field(default_factory=list)
     #: Queue ARN -> {"workflow": its name, "key": a dotted path in a message's body, or null, "tenant": optional}.

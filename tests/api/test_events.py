@@ -167,7 +167,6 @@ def test_a_key_stays_taken_after_retention_has_deleted_its_run(cloud):
     cloud.sweep()
     cloud.advance(31 * 24 * 3600)
     cloud.sweep()
-    cloud.cool()
     with refused(404):
         cloud.client().get(run.run_id)
     with refused(409, "key_in_use", match="deleted"):

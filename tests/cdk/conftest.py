@@ -100,6 +100,7 @@ def both(root, tmp_path_factory):
         self_approval=True,
         file_sources=[(inbox, "invoices/"), scans],
         retention_days=400,
+        deletion=True,
         archive_lock=s3.ObjectLockRetention.governance(Duration.days(365)),
         topic=sns.Topic(stack, "Topic", enforce_ssl=True),
         tools={

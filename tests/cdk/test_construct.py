@@ -98,6 +98,8 @@ def test_every_request_of_the_handlers_is_allowed_to_their_role(both, traffic):
         ("s3:DeleteObjectVersion", f"{BODIES}/files/r1/x", {}, "api"),
         ("s3:DeleteObjectVersion", f"{BODIES}/runs/r1/x", {}, ""),
         ("s3:ListBucketVersions", BODIES, {"s3:prefix": "runs/"}, ""),
+        ("s3:DeleteObjectVersion", "<AgentsStorageArchive>/ledgers/r1/x", {}, ""),
+        ("dynamodb:DeleteItem", GRANTS, {"dynamodb:LeadingKeys": "pay#r1"}, ""),
         ("s3:GetObject", f"arn:aws:s3:::{INBOX}/invoices/7.pdf", {}, ""),
         ("s3:PutObject", "<AgentsStorageArchive>/ledgers/r1/x", {}, "hooks"),
         ("bedrock:InvokeModel", ARN.format("bedrock", "inference-profile/us.acme.one"), {}, "model"),

@@ -98,6 +98,7 @@ def _play(cloud):
     )
     _reserve(cloud, operator)
     _read_files(cloud, operator)
+    _delete(cloud, operator)
     cloud.run(script("break the hook"))
     with patch.object(ScriptedModel, "complete", side_effect=ModelUnavailable("busy")):
         failed = cloud.run(script("Never said"))
@@ -134,11 +135,23 @@ def _read_files(cloud, operator):
     operator.erase(runs[0].run_id)
 
 
+def _delete(cloud, operator):
+    """The API deletes one that has left something in every place."""
+    turns = call("look", key=LONG), call("pay", amount=1, to="deleted"), call("refund", amount=5), LONG
+    for run in (
+        cloud.run(script(*turns, message=LONG, tenant="acme")).approve(),
+        cloud.run(script("Hello", workflow="remembering", principal="deleted")),
+    ):
+        assert operator.delete(run.run_id, "asked")["status"] == "deleted"
+
+
 def _reserve(cloud, operator):
     """Policy, the API and the sweeper each give a reservation back."""
     cloud.run(script(call("pay", amount=1, to="refusing"), "Done.", tools={"pay": {"error": "no"}}))
     cloud.run(script(call("pay", amount=1, to="freed"), "Done."))
-    operator.free("once", next(key["key_id"] for key in operator.keys("once") if "freed" in key["per"]["to"]), "again")
+    operator.free(
+        "once", next(key["key_id"] for key in operator.keys("once") if "freed" in key["per"].get("to", "")), "again"
+    )
     for times in (0, 1):
         unknown = cloud.run(script(call("pay", amount=1, to="lost"), tools={"pay": {"crash": "after"}})).cancel()
         cloud.faults.reset()

@@ -59,9 +59,26 @@ def test_show_says_what_a_run_is_doing(api):
     until(lambda: "now: sleeping until 2" in api("show", run_id).stdout)
 
 
+def test_a_principals_ended_runs_are_deleted_and_the_rest_are_named(api):
+    who = ("--as", "ann", "--tenant", "acme")
+    ended, waiting = (api("start", "papers", *who, "--json", code=3)["run_id"] for _ in range(2))
+    api("cancel", ended, *who)
+    assert re.search(rf"tenant\n{waiting} .* acme\n{ended} .* acme\n$", api("runs", "--principal", "ann").stdout)
+    assert "cannot be undone" in api("delete", ended, "--reason", "asked", input="n\n", code=1).stderr
+    assert api("delete", waiting, "--reason", "asked", "--yes", "--json", code=1)["error"]["code"] == "family_open"
+    shown = api("delete", "--principal", "ann", "--reason", "Request \x1b[2J7", "--yes", code=1).stdout
+    assert re.search(rf"{ended} +deleted +user .* Request .x1b\[2J7\nNot deleted: {waiting}: .* still open", shown)
+    assert "Not reached: backups: " in shown
+    assert api("delete", ended, "--reason", "again", "--yes", "--json")["deletions"][0]["reason"].endswith("7")
+    api("show", ended, code=2)
+
+
 @pytest.mark.parametrize(
     ("args", "words"),
     [
+        (("delete", "--reason", "asked"), "either RUN or --principal"),
+        (("delete", "--principal", "", "--reason", "asked", "--yes"), "principal"),
+        (("delete", "r1", "--reason", " ", "--yes"), "reason: "),
         (("start", "papers", "--file", "nowhere.pdf"), "cannot read nowhere.pdf"),
         (("start", "papers", "--file", "functions/model.py"), "is not a PDF"),
         (("start", "papers", "--file", "s3://inbox"), "takes a path or s3://BUCKET/KEY"),

@@ -123,5 +123,23 @@ def test_retention_deletes_only_families_that_ended_long_ago(launch, days):
     left = [
         item for item in stored_items(cloud) if old.run_id in json.dumps(item) and "ledgers/" not in item.get("key", "")
     ]
-    assert bool(left) == (not days)
+    assert ([item.get("type") for item in left] == ["deleted"]) == bool(days)
     assert not any("expires" in item for item in left)
+
+
+def test_an_idempotency_key_is_refused_once_retention_has_deleted_its_run(launch):
+    """Step Functions would keep its execution's name for 90 days, and tools would be given the same keys again."""
+    cloud = launch({"retention_days": 1}, flow=FLOW)
+    client = cloud.client()
+    other, run = (cloud.attach(client.start("agent", "Hi", idempotency_key=key)["run_id"]).cancel() for key in "ab")
+    cloud.sweep()
+    cloud.advance(2 * DAY)
+    cloud.faults.reset()
+    cloud.faults.inject("throttle", Point("sweeper", "DeleteItem journal"))
+    cloud.sweep()
+    assert len(list(client.runs())) == 1, "one that fails does not shield the other"
+    cloud.sweep()
+    assert list(client.runs()) == []
+    assert [client.deletion(each.run_id)["reason"] for each in (other, run)] == ["retention_days is 1"] * 2
+    with refused(409, "key_in_use", "deleted"):
+        client.start("agent", "Hi", idempotency_key="b")

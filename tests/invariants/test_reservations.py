@@ -9,7 +9,7 @@ from stepward.definition.graph import DAY
 from stepward.storage.aws import Aws
 from stepward.storage.journal import Journal
 from stepward.storage.reservations import Reservations
-from stepward.storage.retention import purge_expired
+from stepward.storage.retention import Retention
 from stepward_infra.local.faults import Point
 from support.projects import call, race, refused, script, statuses, turn
 
@@ -263,10 +263,14 @@ def test_retention_deletes_a_runs_own_sums_and_keeps_the_keys_that_runs_share(sh
     assert held(shared, "guesses", run.run_id) == 1
     shared.advance(3 * DAY)
     aws = Aws(replace(shared.aws.settings, retention_days=1), clock=shared.time.now)
-    purge_expired(aws, Journal(aws), float("inf"))
-    assert (held(shared, "guesses", run.run_id), held(shared, "one_payment", "h")) == (0, 1)
-    (key,) = (key for key in shared.client().keys("one_payment") if key["per"] == {"invoice": '"h"'})
-    assert shared.client().free("one_payment", key["key_id"], "its run is gone")["used"] == "0"
+    retention = Retention(aws, Journal(aws))
+    retention.delete(next(row for row in retention.expired() if row["run_id"] == run.run_id), float("inf"))
+    assert (held(shared, "guesses", run.run_id), held(shared, "one_payment", "h")) == (0, 0)
+    again = run_of(shared, call("pay", invoice="h"))
+    assert again.status == "rejected"
+    (key,) = (each["key"] for each in again.facts("decision")[0]["reserves"] if each["invariant"] == "one_payment")
+    assert shared.client().free("one_payment", key, "its run is gone")["used"] == "0"
+    assert run_of(shared, call("pay", invoice="h")).status == "completed"
 
 
 def test_a_limit_that_gains_a_window_keeps_its_sum(shared):

@@ -53,6 +53,7 @@ class Stepward(Construct):
         tools: Settings for the tools' Lambdas, by name.
         file_sources: Buckets that a run may be given files from, each alone or as `(bucket, "folder/")`.
         retention_days: Delete runs, and their archived ledgers, this long after they end. By default, never.
+        deletion: Whether operators may delete ended runs. Without it, the API's role can delete no record.
         archive_lock: Object Lock for archived ledgers.
         topic: Is sent each approval request, with its link, and the alarms.
         alarm_topic: Is sent the alarms instead.
@@ -81,6 +82,7 @@ class Stepward(Construct):
         tools: Mapping[str, ToolProps] | None = None,
         file_sources: Sequence[FileSource] = (),
         retention_days: int | None = None,
+        deletion: bool = False,
         archive_lock: s3.ObjectLockRetention | None = None,
         topic: sns.ITopic | None = None,
         alarm_topic: sns.ITopic | None = None,
@@ -94,6 +96,7 @@ class Stepward(Construct):
             self.node.set_context(flag, True)
         require(isinstance(auth, JwtAuth | None), "auth must be a JwtAuth, or None for IAM")
         require({type(callbacks), type(self_approval)} == {bool}, "callbacks and self_approval must be True or False")
+        require(type(deletion) is bool, "deletion must be True or False")
         for option, given in (("topic", topic), ("alarm_topic", alarm_topic)):
             require(
                 not (given and given.fifo), f"{option} is a FIFO topic, which alarms cannot use; pass a standard one"
@@ -111,7 +114,7 @@ class Stepward(Construct):
         self.name = Names.unique_resource_name(self, max_length=64, separator="-", allowed_special_characters="-")
         Tags.of(self).add(DEPLOYMENT_TAG, self.name)
         self.storage = Storage(self, retention_days, archive_lock)
-        self._rights = self._make_rights(retention=bool(retention_days))
+        self._rights = self._make_rights(retention=bool(retention_days), deletion=deletion)
         throttle = throttle or apigateway.ThrottleSettings(rate_limit=100, burst_limit=200)
         gateway = Gateway(self, self.name, auth, callbacks, throttle, log_retention)
         self.api, self.url = gateway.api, gateway.url
@@ -240,7 +243,7 @@ class Stepward(Construct):
         api.add_environment(*environment(queues=self._queues).popitem())
         api.add_event_source(event_sources.SqsEventSource(queue, report_batch_item_failures=True, **options))
 
-    def _make_rights(self, *, retention: bool) -> Rights:
+    def _make_rights(self, *, retention: bool, deletion: bool) -> Rights:
         stack, storage = Stack.of(self), self.storage
         return Rights(
             self.name,
@@ -250,6 +253,7 @@ class Stepward(Construct):
             archive=storage.archive.bucket_arn,
             key=storage.key.key_arn,
             retention=retention,
+            deletion=deletion,
         )
 
     def _settings(self, *names: str) -> dict[str, Any]:
@@ -290,6 +294,8 @@ class Stepward(Construct):
         settings = self._settings() | options | {"key_id": self.storage.key.key_id, "machines": arns}
         settings["stage_function"] = stage.current_version.function_arn
         rights = [invoking(stage), invoking(self._functions["policy"]), allow("states:StartExecution", *arns.values())]
+        if self._rights.deletion:
+            settings |= {"deletion": True, "archive_bucket": self.storage.archive.bucket_name}
         settings["file_sources"] = [folder.setting for folder in self._folders] or None
         rights += [statement for folder in self._folders for statement in folder.reading()]
         self._functions["api"] = self._lambdas.kit("api", settings, rights)

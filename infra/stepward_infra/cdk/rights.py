@@ -40,6 +40,7 @@ class Rights:
     archive: str
     key: str
     retention: bool
+    deletion: bool = False
 
     @classmethod
     def anywhere(cls) -> Self:
@@ -99,12 +100,13 @@ class Rights:
             _items(self.vault, "PutItem", "key"),
             self._kms("Decrypt GenerateDataKey"),
             _items(self.grants, "UpdateItem"),
-            _items(self.grants, "PutItem Query", reservations.OWNER),
+            _items(self.grants, "PutItem Query DeleteItem", reservations.OWNER),
             _items(self.index, "GetItem", "wait", "callback"),
             self._lists("listed", "principal", "attention"),
             self._objects("PutObject", "manifests", UPLOADS, FILES),  # a presigned URL has its signer's rights
             self._objects("GetObject", UPLOADS),
             _WAKING,
+            *(self._deleting() if self.deletion else ()),
         ]
 
     def _sweeper(self) -> list[Statement]:
@@ -195,10 +197,20 @@ class Rights:
             _items(self.journal, "DeleteItem"),
             _items(self.grants, "DeleteItem"),
             _items(self.grants, "Query", *map(owner, get_args(Worker))),
-            _items(self.index, "DeleteItem", "family"),
+            _items(self.index, "DeleteItem", "family", "wait", "callback", "heard"),
             self._lists("listed"),
             self._objects("DeleteObject", "runs", "tools", "proposals"),
             allow("s3:ListBucket", self.bucket, condition=listed),
+        ]
+
+    def _deleting(self) -> list[Statement]:
+        """With no right to bypass a lock."""
+        listed = {"StringLike": {"s3:prefix": "ledgers/*"}}
+        return [
+            *self._purging(),
+            _items(self.index, "GetItem DeleteItem", "run"),
+            allow("s3:DeleteObjectVersion s3:GetObjectRetention", f"{self.archive}/ledgers/*"),
+            allow("s3:ListBucketVersions", self.archive, condition=listed),
         ]
 
     def _lists(self, *indexes: str) -> Statement:

@@ -41,6 +41,7 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
         operate.edit,
         operate.reveal,
         operate.erase,
+        operate.delete,
         operate.keys,
         operate.free,
         versions.versions,

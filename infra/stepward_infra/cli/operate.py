@@ -130,13 +130,60 @@ def reveal(
 def erase(
     api: Connection, run_id: RunId, yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False
 ) -> None:
-    """Destroy the personal data of an ended run and its forks. The ledger still verifies.
+    """Destroy the vault's values and the files of an ended run and its forks. The ledger stays, and verifies.
+
+    Whatever no detector found, such as names and addresses, is still in it: `stepward delete` removes all.
 
     Example: stepward erase RUN --yes
     """
     if not yes:
         typer.confirm("This cannot be undone. Erase?", abort=True, err=True)
     api.show(api.client.erase(run_id))
+
+
+@remote
+def delete(
+    api: Connection,
+    reason: Annotated[str, typer.Option(help="Kept for ever, with your name. Name nobody else in it.")],
+    run_id: Annotated[str | None, typer.Argument(metavar="RUN", help="The run's id.")] = None,
+    owner: Annotated[str | None, typer.Option("--principal", metavar="NAME", help="All of their runs instead.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Delete all that is stored of an ended run and its forks. If it is cut short, run it again.
+
+    Example: stepward delete RUN --reason "Request 4711"; stepward delete --principal ann --reason "Request 4712"
+    """
+    if (run_id is None) == (owner is None):
+        raise StepwardError("give either RUN or --principal")
+    if not yes:
+        what = f"every ended run of {owner}" if run_id is None else f"{run_id} and its forks"
+        typer.confirm(f"This cannot be undone. Delete {one_line(what)}?", abort=True, err=True)
+    if run_id is None:
+        outcome = api.client.delete_principal(owner or "", reason)
+    else:
+        outcome = {"deletions": [api.client.delete(run_id, reason)], "left": []}
+    if api.as_json:
+        display.print_json(outcome)
+    else:
+        _print_deleted(outcome)
+    if outcome["left"] or any(each["status"] != "deleted" for each in outcome["deletions"]):
+        raise typer.Exit(1)
+
+
+def _print_deleted(outcome: Json) -> None:
+    deletions = outcome["deletions"]
+    rows = [
+        (run, each["status"], each["by"], display.when(each["at"]), each["reason"])
+        for each in deletions
+        for run in each["runs"]
+    ]
+    display.print_table(("run", "status", "by", "at (UTC)", "reason"), rows, empty="No run was deleted.")
+    for each in outcome["left"]:
+        print(one_line(f"Not deleted: {each['run_id']}: {each['detail']}"))
+    for where, detail in dict.fromkeys(
+        (part["where"], part["detail"]) for each in deletions for part in each["unreached"]
+    ):
+        print(one_line(f"Not reached: {where}: {detail}"))
 
 
 @remote

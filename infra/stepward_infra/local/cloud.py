@@ -70,7 +70,7 @@ class LocalCloud:
         self.time.children = self.children = Children(self.faults, self.time.skip)
         self.world = World(lambda run_id: self.time.load(run_id).root, LocalAccess(aws_profile))
         self.uploads = Uploads(self.time.now)
-        local = Settings(service="local", api_url="http://127.0.0.1", tenant_claim=TENANT_CLAIM)
+        local = Settings(service="local", api_url="http://127.0.0.1", tenant_claim=TENANT_CLAIM, deletion=True)
         self._settings = replace(local, **settings)
         self._stack = ExitStack()
         self._version = 0

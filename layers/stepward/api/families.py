@@ -16,6 +16,7 @@ from stepward.errors import BadInput, Conflict, InvalidValue
 from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft
 from stepward.storage.family import Family
+from stepward.storage.reservations import reservations_in
 from stepward.views import responses
 
 
@@ -30,7 +31,9 @@ class Families:
         with Family(self._aws, root).held(secrets.token_hex(8), run_id if joining else "") as members:
             found: Effects = {}
             for member in members:
-                if member != run_id and (run := self._journal.load(member)).exists:
+                if (run := self._journal.load(member)).deleted:  # and with it the record of what it has paid
+                    raise Conflict("deleted", f"{member} has been deleted, so none of its family can go on")
+                if member != run_id and run.exists:
                     require_settled(run)
                     found |= effects(self._journal.history(member))
             yield found
@@ -106,7 +109,9 @@ class Families:
             parent.root,
             fingerprint(self._steering.sealer(parent), [parent_id, body.model_dump(exclude_defaults=True)]),
         )
-        if not self._journal.load(run_id).exists:
+        if (earlier := self._journal.load(run_id)).deleted:
+            raise Conflict("key_in_use", "the run that this Idempotency-Key started has been deleted")
+        if not earlier.exists:
             with self._alone(root, run_id, joining=True) as others:
                 history = self._journal.history(parent_id, body.seq)
                 (point,) = self._journal.pick(parent_id, [body.seq])
@@ -174,6 +179,12 @@ class Families:
             self._runs.vault.erase(root)
             self._steering.files.erase(root)
             for member in members:
+                self._hide_keys(member)
                 self._journal.transact(member, decide, kind="erase", actor=caller.actor)
             self._steering.files.erase(root)  # a request that lost a race may have left more, and not seen the records
         return self._reader.show(caller, run_id)
+
+    def _hide_keys(self, run_id: str) -> None:
+        made = (each for record in self._journal.records(run_id) for each in reservations_in(ledger.facts_of(record)))
+        for reservation in {(each["invariant"], each["key"]): each for each in made if each["scope"] != "run"}.values():
+            self._runs.reservations.hide(reservation)

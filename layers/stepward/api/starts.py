@@ -16,7 +16,6 @@ from stepward.journal.facts import Started, UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
-from stepward.storage.family import Family
 from stepward.vault.sealer import Sealer
 
 
@@ -57,8 +56,8 @@ class Starts:
     def _require_unshared(self, shared_id: str, run_id: str, body: bodies.Start) -> None:
         """A key that was used with no tenant may have been any tenant's, so none may begin a run with it."""
         journal = self._runs.journal
-        is_used = journal.load(shared_id).exists or (body.key and Family(self._aws, shared_id).is_retired())
-        if is_used and not journal.load(run_id).exists:
+        shared = journal.load(shared_id)
+        if (shared.exists or shared.deleted) and not journal.load(run_id).exists:
             raise _taken(body, "it was started with no tenant")
 
     def _require_repeat(self, run: Run, caller: Caller, body: bodies.Start, attached: Attachments) -> None:
@@ -74,7 +73,7 @@ class Starts:
         self, draft: Draft, manifest: Manifest, caller: Caller, body: bodies.Start, attached: Attachments
     ) -> None:
         run_id, graph = draft.run.run_id, manifest.graph
-        if body.key and Family(self._aws, run_id).is_retired():
+        if draft.run.deleted:
             raise _taken(body, "it has ended, and has been deleted since")
         sealer = self._runs.vault.create(run_id, manifest.detectors)
         files = attached.sealed(sealer)

@@ -81,7 +81,11 @@ class Steering:
         return run
 
     def attachments(self, caller: Caller, run_id: str, refs: list[FileRef]) -> Attachments:
-        return Attachments(self.files, caller, refs, lambda: self.runs.journal.load(run_id).erased)
+        def is_erased() -> bool:
+            run = self.runs.journal.load(run_id)
+            return run.erased or run.deleted
+
+        return Attachments(self.files, caller, refs, is_erased)
 
     def deployed(self, workflow: str, refusal: type[NotFound | Conflict] = NotFound) -> Manifest:
         known = self.runs.manifests.deployed

@@ -2,6 +2,7 @@
 
 from stepward.api.callback_page import negotiated
 from stepward.api.callbacks import add_callback_routes
+from stepward.api.deletions import add_deletion_routes
 from stepward.api.events import Events
 from stepward.api.files import add_file_routes
 from stepward.api.reading import Reader
@@ -24,6 +25,7 @@ _ROUTES = (
     add_steering_routes,
     add_signal_routes,
     add_family_routes,
+    add_deletion_routes,
     add_key_routes,
     add_callback_routes,
 )

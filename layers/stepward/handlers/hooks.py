@@ -33,6 +33,8 @@ class HooksHandler(Handler):
     def handle(self, event: Json) -> None:
         run_id, seq = event["cursor"]["run_id"], event["cursor"]["notify"]["seq"]
         run = self._journal.load(run_id)
+        if not run.exists:  # it has been deleted
+            return
         ended = bool(run.ending and run.ended_at == seq)
         if ended:
             archive(self.aws, self._journal, run)

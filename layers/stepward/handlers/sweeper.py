@@ -20,7 +20,7 @@ from stepward.limits import LAMBDA_TIMEOUTS
 from stepward.storage.aws import Aws, Table, error_code
 from stepward.storage.lists import GRACE, Brief, Lists, Row, summary
 from stepward.storage.machine import Machine
-from stepward.storage.retention import purge_expired
+from stepward.storage.retention import Retention
 from stepward.storage.runs import Runs
 
 #: An execution that could not be started for this long is given up.
@@ -50,7 +50,8 @@ class SweeperHandler(Handler):
         for part in (self._sweep_due, self._sweep_timers, self._go_round):
             part((time.monotonic() + stop_at) / 2)
         if self.aws.settings.retention_days:
-            purge_expired(self.aws, self._runs.journal, stop_at)
+            retention = Retention(self.aws, self._runs.journal)
+            self._each(retention.expired(), lambda row: retention.delete(row, stop_at), stop_at)
 
     def _sweep_due(self, stop_at: float) -> None:
         """Approvals need no timers: counting them shows which are due."""
@@ -118,6 +119,9 @@ class SweeperHandler(Handler):
     def _mend(self, row: Row) -> None:
         stale = self._stale  # before the load: a row that is written after this must not be replaced
         run = self._runs.journal.load(row["run_id"])
+        if run.deleted:  # its row is how a deletion that was cut short is found again
+            self._lists.put_ended(row)
+            return
         if not run.exists:  # the row was written, and the first record never was
             self._lists.delete(row["run_id"], stale_before=stale)
             return

@@ -250,6 +250,8 @@ class Run:
     #: The `seq` of the record that holds `ending`.
     ended_at: int = 0
     erased: bool = False
+    #: Only of a run that does not exist: a record of its deletion stands in its place.
+    deleted: bool = False
     #: Recent idempotency keys of messages and signals, each with a keyed hash of its request.
     keys: dict[str, str] = field(default_factory=dict)
     #: The `seq` of each record that holds one of the latest messages or tool results.

@@ -1,5 +1,8 @@
 """An ended run's ledger, as one S3 object."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from botocore.exceptions import ClientError
 
 from stepward import ledger
@@ -24,3 +27,25 @@ def archive(aws: Aws, journal: Journal, run: Run) -> None:
     except ClientError as error:
         if error_code(error) != "PreconditionFailed":
             raise
+
+
+def delete_archive(aws: Aws, run_id: str) -> Iterator[str]:
+    """Delete every version of a run's ledgers. Gives a sentence for each that S3 keeps. No lock is ever bypassed."""
+    s3, bucket = aws.client("s3"), aws.settings.archive_bucket
+    for page in s3.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=f"ledgers/{run_id}/"):
+        for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
+            version = {"Bucket": bucket, "Key": each["Key"], "VersionId": each["VersionId"]}
+            try:
+                s3.delete_object(**version)
+            except ClientError as error:
+                if error_code(error) != "AccessDenied":
+                    raise
+                yield f"s3://{bucket}/{each['Key']} {_why_kept(aws, version)}"
+
+
+def _why_kept(aws: Aws, version: dict[str, str]) -> str:
+    with suppress(ClientError, KeyError):
+        until = aws.client("s3").get_object_retention(**version)["Retention"]["RetainUntilDate"].timestamp()
+        if until > aws.now():
+            return f"is locked until {ledger.timestamp(until)}: delete the run again after that"
+    return "is kept by a legal hold or a bucket policy: lift that, and delete the run again"

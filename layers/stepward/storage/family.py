@@ -16,19 +16,12 @@ class Family:
     def __init__(self, aws: Aws, root: str) -> None:
         self._aws, self._root = aws, root
         self._table = Table(aws, aws.settings.index_table, "index")
-        self.key, self._retired = {"pk": f"family#{root}"}, {"pk": f"family#{root}#retired"}
+        self.key = {"pk": f"family#{root}"}
 
     def members(self) -> list[str]:
         """Every run that exists, and perhaps some that a crash kept from existing."""
         item = self._table.get(**self.key)
         return list(json.loads(item["members"])) if item else [self._root]
-
-    def retire(self) -> None:
-        """Call it before deleting a family that has a business key, so that the key stays taken."""
-        self._table.put(self._retired)
-
-    def is_retired(self) -> bool:
-        return self._table.get(**self._retired) is not None
 
     @contextmanager
     def held(self, holder: str, joining: str = "") -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
 """Items beside the journal: task tokens, callback tokens, and which hooks have heard of an event."""
 
 import secrets
+from collections.abc import Iterator
 
 from stepward.definition.graph import DAY
 from stepward.formats import Json
@@ -25,17 +26,20 @@ class Index:
         item = self.table.get(pk=_wait_key(run_id, epoch, branch))
         return item["task_token"] if item and item["step"] == step else None
 
+    def delete_task_token(self, run_id: str, epoch: int, branch: str) -> None:
+        self.table.delete({"pk": _wait_key(run_id, epoch, branch)})
+
     def new_callback(self, run_id: str, approval: Approval) -> str:
         """Only the token's hash is kept. It is worth nothing once its approval has closed."""
         token = secrets.token_urlsafe(32)
         item = {"run_id": run_id, "approval_id": approval["approval_id"], "expires": int(approval["until"] + 30 * DAY)}
-        self.table.put({"pk": f"callback#{sha256(token)}", **item})
+        self._put_notice(run_id, f"callback#{sha256(token)}", item)
         return token
 
     def put_delivered(self, event_id: str, hooks: set[str]) -> None:
         """The hooks that have taken an event which must be delivered again to another."""
         item = {"hooks": ",".join(sorted(hooks)), "expires": int(self._aws.now() + 30 * DAY)}
-        self.table.put({"pk": f"heard#{event_id}", **item})
+        self._put_notice(event_id.partition("-")[0], f"heard#{event_id}", item)
 
     def delivered_to(self, event_id: str) -> set[str]:
         item = self.table.get(pk=f"heard#{event_id}")
@@ -43,6 +47,16 @@ class Index:
 
     def callback(self, token: str) -> Json | None:
         return self.table.get(pk=f"callback#{sha256(token)}")
+
+    def delete_notices(self, run_id: str) -> Iterator[None]:
+        """Its callback tokens, and what hooks have heard of it. Yields after each."""
+        for item in self.table.query("listed = :key", {"key": f"notices#{run_id}"}, index="listed", only=("pk",)):
+            self.table.delete({"pk": item["pk"]})
+            yield
+
+    def _put_notice(self, run_id: str, key: str, item: Json) -> None:
+        """The journal does not give its key, so it is listed under its run."""
+        self.table.put({"pk": key, "listed": f"notices#{run_id}", "ordered": key, **item})
 
 
 def _wait_key(run_id: str, epoch: int, branch: str) -> str:

@@ -14,6 +14,7 @@ from stepward.formats import FORMAT, Json, dumps
 from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft, fold, shown_in
 from stepward.journal.state import SHAPE, Run
+from stepward.storage import deletions
 from stepward.storage.aws import Aws, Table
 from stepward.storage.briefs import Briefs, shown
 from stepward.storage.cache import Recent
@@ -175,7 +176,8 @@ class Journal:
         return [fact for seq in seqs for fact in found[seq]]
 
     def _items(self, run_id: str, after: int, page: int) -> Iterator[Json]:
-        return self._table.query("run_id = :run AND seq > :after", {"run": run_id, "after": after}, page=page)
+        items = self._table.query("run_id = :run AND seq > :after", {"run": run_id, "after": after}, page=page)
+        return (item for item in items if item["seq"] != deletions.SEQ)
 
     def _record(self, item: Json) -> ledger.Record:
         body = self._aws.unspill("body", item)
@@ -191,6 +193,8 @@ class Journal:
         keys, values = f"run_id = :run AND seq {bound} :seq", {"run": run_id, "seq": seq}
         tail: list[Json] = []
         for item in self._table.query(keys, values, newest_first=True, page=SNAPSHOT_EVERY):
+            if item["seq"] == deletions.SEQ:
+                return _Fold(Run(run_id, deleted=True))
             if item["seq"] > folded.run.seq + 1 and (restored := self._restore(item)):
                 folded = restored
                 break

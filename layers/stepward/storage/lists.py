@@ -20,10 +20,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NotRequired, TypedDict, cast
 
+from stepward.errors import StepInterrupted
 from stepward.formats import Json, only
 from stepward.journal.state import Run
 from stepward.ledger import timestamp
-from stepward.storage.aws import Aws, Table
+from stepward.storage.aws import Aws, Table, Write
 from stepward.views.responses import RunSummary
 
 #: It may rise, but never fall: rows would be left under keys that nobody reads.
@@ -127,13 +128,22 @@ class Lists:
             del row["attention"]
             self.put(row, run.seq)
 
+    def put_ended(self, row: Row) -> None:
+        """Take it out of every list that the sweeper reads."""
+        self.put(only(Listing, {name: value for name, value in row.items() if name != "attention"}), row["seq"])
+
     def get(self, run_id: str) -> Row | None:
         item = self._table.get(**_row_key(run_id))
         return _row(item) if item else None
 
     def delete(self, run_id: str, *, stale_before: float) -> None:
-        for key in (_timer_key(run_id), _tenants_key(run_id), _row_key(run_id)):
+        for key in _keys(run_id):
             self._table.delete(key, "updated < :stale", {"stale": stale_before})
+
+    def delete_now(self, run_id: str) -> None:
+        """All at once, so that whoever could list the run still can if this is cut short."""
+        if not self._table.transact([Write(key, deletes=True) for key in _keys(run_id)]):
+            raise StepInterrupted("the run's row is being written")
 
     def delete_timer(self, timer: Row) -> None:
         """Unless a later wait has set it again."""
@@ -189,6 +199,10 @@ def _within(tenant: str, key: str) -> str:
 def _row(item: Json) -> Row:
     item |= {index: item[index].rpartition(_APART)[2] for index in ("principal", "attention") if index in item}
     return cast(Row, item | {"attention": item["attention"].partition("#")[0]} if "attention" in item else item)
+
+
+def _keys(run_id: str) -> list[Json]:
+    return [_timer_key(run_id), _tenants_key(run_id), _row_key(run_id)]
 
 
 def _row_key(run_id: str) -> Json:

@@ -104,7 +104,3 @@ class Proposals:
             if error_code(error) not in MISSING:
                 raise
             raise FormatError("the proposal's object is missing") from None
-
-    def delete(self, worker: Worker, run_id: str) -> None:
-        for item in self._table.query("pk = :pk", {"pk": f"{owner(worker)}#{run_id}"}):
-            self._table.delete({"pk": item["pk"], "call_id": item["call_id"]})

@@ -12,13 +12,14 @@ import math
 import random
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
 from stepward import ledger
 from stepward.errors import StepInterrupted
 from stepward.formats import Json, dumps
+from stepward.journal.facts import Fact
 from stepward.journal.invariants import Reservation, Reserved
 from stepward.storage.aws import Aws, Table, Write
 from stepward.storage.grants import grant_key
@@ -177,10 +178,11 @@ class Reservations:
 
         for _ in _attempts():
             key = self._count(reservation, as_stored=True).key
-            item = {field: value for field, value in key.item.items() if field not in ("per", "freed")}
+            telling = ("per", "freed") if reservation["per"] else ()
+            item = {field: value for field, value in key.item.items() if field not in telling}
             item["call_id"] = self._hashing.of(reservation["key"])
             hidden = Key(item, {name(holder): entry for holder, entry in key.entries.items()})
-            if "revision" not in item or hidden == key:
+            if "revision" not in item or (item, dumps(hidden.entries)) == (key.item, item["entries"]):
                 return
             writes = []
             if item["call_id"] != key.item["call_id"]:
@@ -224,6 +226,10 @@ class Reservations:
 
     def _partition(self, invariant: str, tenant: str) -> str:
         return f"{OWNER}#{invariant}#{self._hashing.of(tenant)}" if tenant else f"{OWNER}#{invariant}"
+
+
+def reservations_in(facts: Iterable[Fact]) -> Iterator[Reservation]:
+    return (each for fact in facts if fact["type"] == "decision" for each in fact.get("reserves", ()))
 
 
 def _holder(reserved: Reserved) -> str:

@@ -1,4 +1,4 @@
-"""The response cache: a model's answer, kept in the index table for the caller who got it."""
+"""The response cache: a model's answer, kept in the grants table for the caller who got it."""
 
 import json
 from dataclasses import asdict
@@ -16,6 +16,8 @@ from stepward.storage.proposals import owner
 from stepward.values.jsontext import json_in, read_json
 from stepward.values.plain import plain
 
+_ENTRY = "cache#"
+
 
 class ResponseCache:
     """The entry for one request. A cache that cannot be reached is a miss, never a failed step."""
@@ -28,8 +30,10 @@ class ResponseCache:
         # The Lambda's version stands for the model's id and settings, which only a deploy can change.
         scope = [run.principal, run.via, run.workflow, request.stage, model, run.versions.get("model"), run.tenant]
         asked = dumps([scope, _content(request)])
+        name = _ENTRY + sha256(asked)
+        self._note = {"pk": f"{owner('model')}#{run.run_id}", "call_id": name}
         # A token belongs to one run, and its answer must not outlive that run's erasure.
-        self._key = None if "<VAULT:" in asked else {"pk": f"{owner('model')}#cache#{sha256(asked)}", "call_id": "-"}
+        self._key = None if "<VAULT:" in asked else _entry(name)
 
     def get(self) -> ModelResponse | None:
         try:
@@ -52,6 +56,7 @@ class ResponseCache:
                 plain({"text": response.text, "calls": calls, "extra": response.extra, "by": response.answered_by})
             )
             if len(text.encode()) <= INLINE_BYTES:
+                self._table.put(self._note)  # first, so that no entry is out of a deletion's reach
                 self._table.put({**self._key, "response": text, "expires": int(self._aws.now() + seconds)})
         except (BotoCoreError, ClientError, InvalidValue) as error:
             trace.log_exception(self._aws.settings.service, "cache_failed", self._run_id, error)
@@ -64,6 +69,15 @@ class ResponseCache:
         except (ValueError, InvalidValue):
             return False
         return True
+
+
+def entry_noted_by(item: Json) -> Json | None:
+    """Among a run's proposals is a note of each entry that it has made."""
+    return _entry(item["call_id"]) if item["call_id"].startswith(_ENTRY) else None
+
+
+def _entry(name: str) -> Json:
+    return {"pk": f"{owner('model')}#{name}", "call_id": "-"}
 
 
 def _content(request: ModelRequest) -> Json:

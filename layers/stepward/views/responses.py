@@ -257,6 +257,28 @@ class Revealed(TypedDict):
     values: dict[str, str]
 
 
+class Deletion(TypedDict):
+    """All that is kept of a deleted run and its forks."""
+
+    runs: list[str]
+    """The family, its first run first."""
+    at: str
+    by: str
+    reason: str
+    tenant: NotRequired[str]
+
+
+class Unreached(TypedDict):
+    where: Literal["archive", "backups", "logs", "executions", "elsewhere"]
+    detail: str
+
+
+class Deleting(Deletion):
+    status: Literal["deleting", "deleted", "partial"]
+    """Send the request again while it is "deleting". It is "partial" if S3 has kept an archived ledger."""
+    unreached: list[Unreached]
+
+
 class Holder(TypedDict):
     """Its ids are empty if its run has been deleted."""
 

@@ -168,9 +168,15 @@ def test_the_first_releases_stage_role_keeps_its_ids_and_rights_and_serves_no_ne
     assert both.allows("<FullStageRole>", "sqs:SendMessage", ARN.format("sqs", "notes"))  # as the app has granted
 
 
-def test_retention_lets_only_the_sweeper_delete_and_expires_the_archive(both):
+def test_retention_and_deletion_let_only_the_sweeper_and_the_api_delete(both):
     deleting = [name for name in EVERY if both.allows(name, "dynamodb:DeleteItem", "<FullStorageJournal>", kit="Full")]
-    assert deleting == ["sweeper"]
+    assert deleting == ["api", "sweeper"]
+    assert not both.allows("api", "s3:BypassGovernanceRetention", "<FullStorageArchive>/ledgers/r1/x", {}, kit="Full")
+    full, plain = both.environment("api", "Full"), both.environment("api")
+    added = {name: full[name] for name in ("STEPWARD_DELETION", "STEPWARD_TENANT_CLAIM", "STEPWARD_CLAIMS")}
+    settings = Settings.from_environment(added)
+    assert (settings.deletion, settings.tenant_claim, settings.claims) == (True, "org", ["plan"])
+    assert not added.keys() & plain.keys()
     assert both.environment("sweeper", "Full")["STEPWARD_RETENTION_DAYS"] == "400"
     (kept,), (expiring,) = (both.properties("S3::Bucket", f"{kit}StorageArchive") for kit in ("Agents", "Full"))
     assert expiring["LifecycleConfiguration"]["Rules"][0]["ExpirationInDays"] == 400

@@ -131,7 +131,7 @@ def test_an_idempotency_key_is_refused_once_retention_has_deleted_its_run(launch
     """Step Functions would keep its execution's name for 90 days, and tools would be given the same keys again."""
     cloud = launch({"retention_days": 1}, flow=FLOW)
     client = cloud.client()
-    other, run = (cloud.attach(client.start("agent", "Hi", idempotency_key=key)["run_id"]).cancel() for key in "ab")
+    other, run = (cloud.attach(client.start("agent", "Hi", idempotency_key=key)["run_id"]) for key in "ab")
     cloud.sweep()
     cloud.advance(2 * DAY)
     cloud.faults.reset()

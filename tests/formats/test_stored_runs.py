@@ -7,6 +7,7 @@ import pytest
 
 from stepward.formats import FORMAT
 from stepward_infra.local.cloud import LocalCloud
+from stepward_infra.local.recording import stored_items
 from support.stored_runs import CARD, restore
 
 
@@ -47,3 +48,13 @@ def test_every_run_goes_on_to_its_end(stored):
     assert runs["book"].resume().goto("done").approve().status == "completed"
     assert cloud.calls("pay") == [{"amount": 5, "card": CARD}, {"amount": Decimal("12.50"), "card": CARD}]
     assert cloud.calls("look") == []
+
+
+def test_every_run_can_be_deleted(stored):
+    cloud, views = stored
+    cloud.advance(400 * 24 * 3600)
+    cloud.sweep()
+    assert cloud.client().delete_principal("user", "asked")["left"] == []
+    left = [item for item in stored_items(cloud) if any(view["run_id"] in str(item) for view in views.values())]
+    # Nothing leads from a run to the approval links of the first release, which expire.
+    assert {item.get("type") for item in left if not item.get("pk", "").startswith("callback#")} == {"deleted"}

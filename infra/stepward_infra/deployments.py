@@ -148,7 +148,7 @@ def survey(session: Any, deployment: Deployment) -> Survey:
         name, its_users = role["RoleName"], users.get(role["Arn"], [])
         if name in current and any(arn in current or arn.endswith(":$LATEST") for arn in its_users):
             continue
-        policies = inline_policies(session, name)
+        policies = inline_policies(session.client("iam"), name)
         appends = _allowing(policies, "dynamodb:PutItem", f":table/{deployment.settings.journal_table}")
         if name not in current:
             networked = bool(_allowing(policies, "ec2:DeleteNetworkInterface", "*"))
@@ -210,9 +210,8 @@ def _functions(session: Any, path: str) -> dict[str, dict[str, str]]:
     return found
 
 
-def inline_policies(session: Any, role: str) -> dict[str, list[dict[str, Any]]]:
+def inline_policies(client: Any, role: str) -> dict[str, list[dict[str, Any]]]:
     """The statements of each, with `Action` and `Resource` as lists."""
-    client = session.client("iam")
 
     def statements(policy: str) -> list[dict[str, Any]]:
         found = client.get_role_policy(RoleName=role, PolicyName=policy)["PolicyDocument"]["Statement"]
@@ -277,4 +276,4 @@ def _needs(session: Any, deployment: Deployment) -> tuple[dict[str, list[str]], 
 
 def pages(client: Any, operation: str, key: str, **request: Any) -> Iterator[Any]:
     for page in client.get_paginator(operation).paginate(**request):
-        yield from page[key]
+        yield from page.get(key, ())

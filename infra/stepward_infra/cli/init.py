@@ -52,7 +52,7 @@ def create_project(folder: Path, template: str) -> list[str]:
         raise StepwardError(f"there is no template {template!r}; choose from:{listed}")
     if folder.exists() and not folder.is_dir():
         raise StepwardError(f"{folder} is a file; name a folder")
-    texts = _read("_shared") | _read(template)
+    texts = read_template("_shared") | read_template(template)
     # The folders that are compiled must be new, or someone else's code would be imported.
     taken = [name for name in dict.fromkeys(("functions", "state_machines", *texts)) if _exists(folder / name)]
     if taken:
@@ -69,7 +69,7 @@ def create_project(folder: Path, template: str) -> list[str]:
     return sorted([*texts, *(path.relative_to(compiled.root).as_posix() for path in compiled.write())])
 
 
-def _read(template: str) -> dict[str, str]:
+def read_template(template: str) -> dict[str, str]:
     root = TEMPLATES / template
     names = {path: path.relative_to(root).as_posix() for path in sorted(root.rglob("*")) if path.is_file()}
     return {

@@ -12,10 +12,10 @@ from typing import Annotated
 import typer
 
 from stepward import __version__
-from stepward_infra.cli import console, cost, init, local, operate, runs, static, trace, versions
+from stepward_infra.cli import console, cost, doctor, init, local, operate, runs, static, trace, versions
 from stepward_infra.cli.worker import commands as worker
 
-_GROUPS: dict[str, list[Callable[..., None]]] = {
+_GROUPS: dict[str, list[Callable[..., object]]] = {
     "Build": [init.init, static.check, static.verify, static.export, static.compile_],
     "Run locally": [local.run, local.dev, cost.cost],
     "Runs": [
@@ -45,11 +45,12 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
         operate.keys,
         operate.free,
         versions.versions,
+        doctor.doctor,
     ],
 }
 
 
-def _help(command: Callable[..., None]) -> tuple[str, str]:
+def _help(command: Callable[..., object]) -> tuple[str, str]:
     """A docstring's text, and the commands after "Example:", one to a line. Rich would take [a claim] for markup."""
     text, _, examples = (inspect.getdoc(command) or "").replace("[", r"\[").partition("Example:")
     lines = re.split(r";\s+(?=stepward )", " ".join(examples.split()))

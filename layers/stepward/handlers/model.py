@@ -14,6 +14,7 @@ from stepward.handlers.base import Handler, entry_point, names_in
 from stepward.journal.calls import ProposedCall
 from stepward.journal.facts import Fault, ModelResponded, WorkerFact
 from stepward.models.habits import mended
+from stepward.models.probe import Probed, probe
 from stepward.models.protocol import Model, ModelRequest, ModelResponse, models_in
 from stepward.storage.aws import Aws
 from stepward.storage.files import FileStore
@@ -29,8 +30,11 @@ class ModelHandler(Handler):
         self._runs = Runs(aws)
         self._models = models_in(names_in("functions.model")) if models is None else models
 
-    def handle(self, event: Json) -> None:
+    def handle(self, event: Json) -> list[Probed] | None:
+        if "probe" in event:  # from `stepward doctor`
+            return probe(self._models)
         self._runs.propose(event["cursor"], "model", self._complete)
+        return None
 
     def _complete(self, step: Step) -> WorkerFact:
         name, run = step.stage.model, step.run

@@ -28,8 +28,8 @@ def test_a_body_replays_as_it_was_recorded_and_its_next_answer_is_strict():
 
     def next_request():
         async def body():
-            await visit.tools.pay(amount=(await visit.generate("How much?", Sum)).amount)
-            await visit.generate("And a tip?", Sum)
+            await visit.tools.pay(amount=(await visit.generate("How much?", Sum, ())).amount)
+            await visit.generate("And a tip?", Sum, ())
 
         visit = Visit(Run("r"), Lane("work", rounds=rounds), 0, None, [])
         return visit.play(body)[0]

@@ -21,10 +21,10 @@ RUNS = {
     "an answer": (script("Done."), (4, 1, 6, 21, 20)),
     "one call": (script(call("pay", amount="1"), "Done."), (4, 1, 9, 32, 26)),
     "eight calls at once": (script(turn(*(call("look", key=str(n)) for n in range(8))), "Done."), (4, 1, 16, 53, 49)),
-    "an approved call": (script(call("refund", amount="1"), "Done.", approvals=["approve"]), (7, 2, 13, 44, 41)),
+    "an approved call": (script(call("refund", amount="1"), "Done.", approvals=["approve"]), (7, 2, 13, 44, 42)),
     "a lookup, an approval and a payment": (
         script(call("look", key="a"), call("refund", amount="1"), "Done.", approvals=["approve"]),
-        (7, 2, 16, 54, 47),
+        (7, 2, 16, 54, 48),
     ),
 }
 

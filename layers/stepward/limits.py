@@ -13,6 +13,9 @@ ANSWER_BYTES = 4_000_000
 PROPOSAL_BYTES = 32 * 1024 * 1024
 #: How much of a tool's result the model is shown.
 EXCERPT_CHARS = 32_000
+#: Different values of `Vaulted` fields: in one result or one state, and those that a run looks for in later messages.
+VAULTED_VALUES = 10_000
+VAULTED_REMEMBERED = 32
 SLOT_CHARS = 10_000
 NESTING = 64
 CALLS_IN_BATCH = 64

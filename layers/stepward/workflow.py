@@ -3,24 +3,17 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, overload
 from uuid import UUID
 
 from stepward.definition.graph import DAY
+from stepward.values.vaulted import Vaulted as Vaulted
 
 if TYPE_CHECKING:
     from stepward.kinds.code.replay import Visit
     from stepward.slots import Extraction, Turn
 
 T = TypeVar("T")
-
-
-class _Vaulted:
-    pass
-
-
-#: A slot whose validators see the value, and which is a vault token everywhere else.
-Vaulted: TypeAlias = Annotated[T, _Vaulted()]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -182,7 +182,7 @@ class BenchRun:
     def resolve(self, happened, data=None, call_id=None):
         call_id = call_id or self.run.main.calls_in("unknown")[0]["id"]
         return self.write(
-            lambda step: resolutions.resolve(step, call_id, happened, data, "resolver", lambda data: data)
+            lambda step: resolutions.resolve(step, call_id, happened, data, "resolver", lambda data, tool: data)
         ).settle()
 
     def cancel(self):

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
+from unittest.mock import Mock
 
 import pytest
 from pydantic import BaseModel
@@ -13,6 +14,8 @@ from typing_extensions import TypedDict
 from stepward import Detokenise, ToolError, tool
 from stepward.errors import FormatError
 from stepward.handlers.tool import ToolHandler
+from stepward.settings import Settings
+from stepward.storage.aws import Aws
 from stepward.vault.sealer import Sealer
 
 REFUSED = "refused"
@@ -52,8 +55,7 @@ def stored(function, secret, *, digest=None, swap=None):
     declared, vault = tool(function), sealer()
     token = vault.token("SECRET", secret)
     digest = digest or declared.prepare({"code": token}, vault.open).digest
-    handler = ToolHandler.__new__(ToolHandler)
-    handler._tool, handler.service = declared, "test"
+    handler = ToolHandler(Aws(Settings(service="test"), session=Mock()), declared)
     grant = {"call_id": "c1", "attempts": 1, "ticket": {"args": {"code": token}, "digest": digest}}
     return handler._run(grant, "run", sealer({token: swap(token)} if swap else vault.fresh)), token
 

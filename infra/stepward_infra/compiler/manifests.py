@@ -5,7 +5,7 @@ import builtins
 import inspect
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from operator import attrgetter
@@ -28,6 +28,7 @@ from stepward.slots.onnx import models_named
 from stepward.tools import Tool
 from stepward.values.hints import suggest
 from stepward.vault.detectors import to_specs
+from stepward.vault.marks import marks_of
 from stepward.workflow import Agent
 from stepward_infra.compiler import schemas
 from stepward_infra.compiler.definition import Definition
@@ -236,7 +237,9 @@ class _Importer:
             differences = list(compare(definition, module))
             self.problems += differences
             if not differences:
-                self._fill(manifest, definition, module, getattr(module, name))
+                self._fill(manifest, definition, module, workflow := getattr(module, name))
+                marks = self.described(definition.place, marks_of, getattr(workflow, "State", None))
+                return replace(manifest, vaulted=marks or None)
         elif not self.problems:
             self.problems.append(
                 Problem(

@@ -17,6 +17,8 @@ from stepward.shapes.signatures import arguments_adapter
 from stepward.shapes.tree import Tree
 from stepward.shapes.values import canonical
 from stepward.tools import Tool
+from stepward.vault.annotations import return_type
+from stepward.vault.marks import marks_of
 from stepward_infra.compiler.shapes import encode
 
 _TOKEN_HINT = "(Pass a <VAULT:...> token exactly as it is written.)"
@@ -40,6 +42,7 @@ def describe_tool(tool: Tool[..., Any]) -> dict[str, Any]:
         "shape": shape,
         "takes_context": signature.context is not None,
         **({"returns": returns} if tool.info.effect != "read" and (returns := _result_schema(tool)) else {}),
+        **({"vaulted": marks} if (marks := marks_of(return_type(tool.function))) else {}),
     }
 
 

@@ -16,6 +16,7 @@ from stepward.journal.facts import Started, UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
+from stepward.vault import declared
 from stepward.vault.sealer import Sealer
 
 
@@ -76,13 +77,15 @@ class Starts:
         if draft.run.deleted:
             raise _taken(body, "it has ended, and has been deleted since")
         sealer = self._runs.vault.create(run_id, manifest.detectors)
+        state = self._steering.checked_state(manifest, {}, body.context or {}, run_id, sealer)
+        text = sealer.seal(declared.in_text(body.message or "", state, manifest.vaulted, sealer))
         files = attached.sealed(sealer)
-        state, text, claims = sealer.seal([body.context or {}, body.message or "", caller.claims])
+        claims = sealer.seal(caller.claims)
         started = Started(
             type="started",
             workflow=graph.name,
             stage=graph.initial,
-            state=self._steering.checked_state(manifest, state),
+            state=state,
             keep=self._runs.step(draft, manifest=manifest).longest_window,
             definition=graph.definition,
             manifest=manifest.digest,

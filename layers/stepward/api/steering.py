@@ -15,7 +15,7 @@ from stepward.api.files import FileRef, Files
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
 from stepward.engine import approvals, confirmations, operators, resolutions
-from stepward.errors import BadInput, Conflict, Forbidden, NotFound
+from stepward.errors import BadInput, Conflict, Forbidden, InvalidValue, NotFound
 from stepward.formats import Json, dumps
 from stepward.journal.calls import Ballot
 from stepward.journal.facts import UserMessage
@@ -26,6 +26,7 @@ from stepward.storage.aws import Aws
 from stepward.storage.machine import Machine
 from stepward.storage.runs import Runs
 from stepward.values.hints import closest
+from stepward.vault import declared
 from stepward.vault.sealer import Sealer
 from stepward.views import responses
 
@@ -101,21 +102,43 @@ class Steering:
     def sealed(self, run: Run, data: Any, sealer: Sealer | None = None) -> Any:
         """`data` with its personal data tokenised, and the values in the vault."""
         sealer = sealer or self.sealer(run)
+        if isinstance(data, str):
+            data = declared.in_text(data, run.state, self.runs.manifest(run).vaulted, sealer, run.vaulted)
         data = sealer.seal(data)
         self.runs.vault.deposit(run.root, sealer.fresh)
         return data
 
-    def checked_state(self, manifest: Manifest, state: Json, function: str = "") -> Json:
-        """Validated by the stage Lambda: the one that the run is pinned to if given, or else this deploy's."""
+    def _as_result(self, run: Run, data: Any, tool: str) -> Any:
+        sealer, marks = self.sealer(run), self.runs.manifest(run).tools[tool].get("vaulted")
+        try:
+            data = sealer.seal(declared.vaulted(data, marks, sealer) if marks else data)
+        except InvalidValue as error:
+            raise BadInput("invalid_result", f"data: {error}") from None
+        self.runs.vault.deposit(run.root, sealer.fresh)
+        return data
+
+    def checked_state(
+        self, manifest: Manifest, kept: Json, given: Json, root: str, sealer: Sealer, function: str = ""
+    ) -> Json:
+        """The stored fields and the new ones, as one state. Its new ciphertexts are left in `sealer`.
+
+        The stage Lambda validates it: the one that the run is pinned to if given, or else this deploy's.
+        """
+        try:
+            given = declared.vaulted(given, manifest.vaulted, sealer) if manifest.vaulted else given
+        except InvalidValue as error:
+            raise BadInput("invalid_state", f"the state cannot be stored: {error}") from None
+        state = kept | sealer.seal(given)
         if len(dumps(state).encode()) > limits.STATE_BYTES:
             raise BadInput("invalid_state", f"the state may be {limits.STATE_BYTES} bytes at most")
         if not manifest.graph.has_state:
-            return state
-        answer = self.aws.invoke(
-            function or self._settings.stage_function, {"manifest": manifest.digest, "state": state}
-        )
+            return dict(state)
+        request = {"manifest": manifest.digest, "state": state}
+        request |= {"root": root, "ciphertexts": sealer.fresh} if manifest.vaulted else {}
+        answer = self.aws.invoke(function or self._settings.stage_function, request)
         if "problem" in answer:
             raise BadInput("invalid_state", answer["problem"])
+        sealer.fresh.update(answer.get("ciphertexts", {}))
         return dict(answer["state"])
 
     def send(
@@ -164,7 +187,8 @@ class Steering:
         def decide(draft: Draft) -> None:
             run = draft.run
             _, call = approvals.find_open(run, approval_id, draft.now)
-            text, changes = self.sealed(run, [comment or "", edits])
+            sealer = self.sealer(run)
+            text, changes = self.sealed(run, comment or "", sealer), self.sealed(run, edits, sealer)
             ballot = approvals.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
             vote = approvals.vote(self.runs.step(draft), ballot, self_approval=self._settings.self_approval)
             if vote and "args" in vote:
@@ -184,7 +208,7 @@ class Steering:
         caller.require("operator")
 
         def decide(draft: Draft) -> None:
-            seal = partial(self.sealed, draft.run)
+            seal = partial(self._as_result, draft.run)
             resolutions.resolve(
                 self.runs.step(draft), body.call_id, body.happened, deepcopy(body.data), caller.principal, seal
             )
@@ -240,7 +264,9 @@ class Steering:
 
     def edited_state(self, run: Run, manifest: Manifest, edit: bodies.StateEdit, function: str = "") -> Json:
         kept = {name: value for name, value in run.state.items() if name not in edit.clear}
-        return self.checked_state(manifest, kept | self.sealed(run, edit.state), function)
+        state = self.checked_state(manifest, kept, edit.state, run.root, sealer := self.sealer(run), function)
+        self.runs.vault.deposit(run.root, sealer.fresh)
+        return state
 
     def goto(self, caller: Caller, run_id: str, body: bodies.Goto) -> responses.Run:
         def decide(draft: Draft) -> None:

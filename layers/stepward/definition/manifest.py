@@ -10,6 +10,16 @@ from stepward.definition.graph import Graph
 from stepward.formats import FORMAT, Json, upcast
 
 
+class Marks(TypedDict):
+    """Where a type is `Vaulted`. `stepward.vault.marks` makes and follows these."""
+
+    #: Indexes of `places`. Each place has the steps into a value there, and the places that they lead to.
+    root: list[int]
+    places: list[dict[str, list[int]]]
+    #: The text of its enums and Literals.
+    choices: list[str]
+
+
 class ToolSpec(TypedDict):
     description: str
     #: JSON Schema, for the model.
@@ -19,6 +29,8 @@ class ToolSpec(TypedDict):
     takes_context: bool
     #: The JSON Schema of its result, where its return type has one.
     returns: NotRequired[Json]
+    #: Of its return type.
+    vaulted: NotRequired[Marks]
 
 
 class OutputSpec(TypedDict):
@@ -44,11 +56,14 @@ class Manifest:
     detectors: list[Any] = field(default_factory=list)
     #: For each signal that is waited for with a type.
     signals: dict[str, OutputSpec] = field(default_factory=dict)
+    #: Of `State`.
+    vaulted: Marks | None = None
 
     @cached_property
     def text(self) -> str:
-        data = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "signals"}
-        data |= {"signals": self.signals} if self.signals else {}  # the first release refuses a field that it lacks
+        data = {each.name: getattr(self, each.name) for each in fields(self)}
+        # The first release refuses a field that it lacks.
+        data = {name: value for name, value in data.items() if value or name not in ("signals", "vaulted")}
         return json.dumps({"v": FORMAT, **data, "graph": self.graph.to_json()}, separators=(",", ":"))
 
     @cached_property

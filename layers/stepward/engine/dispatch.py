@@ -45,6 +45,8 @@ def _finished(step: Step, call: Call, outcome: Finished) -> None:
     fact["ms"] = outcome.get("ms", 0)
     if outcome.get("unstored"):
         fact["unstored"] = True
+    if "vaulted" in outcome:
+        fact["vaulted"] = outcome["vaulted"]
     if (effect := step.graph.tool(call["name"]).effect) != "read":
         step.mark_effect(call, fact, effect)
     return step.add(fact)

@@ -10,14 +10,15 @@ from stepward.journal.memory import had_effect
 from stepward.journal.state import Lane, Run
 
 
-def resolve(step: Step, call_id: str, happened: bool, data: Any, by: str, seal: Callable[[Any], Any]) -> None:
+def resolve(step: Step, call_id: str, happened: bool, data: Any, by: str, seal: Callable[[Any, str], Any]) -> None:
     """A run that has ended can be resolved too: it must be, before a resume or a fork."""
     lane, call = _find(step.run, call_id)
+    if happened and data is not None and (_is_read_by_code(lane, call) or step.graph.undo_of(call["name"])):
+        data = _as_returned(step, call["name"], data)
+    data = seal(data, call["name"])
     if not happened:
         data = {"error": "an operator found that this did not happen", **({"data": data} if data else {})}
-    elif data is not None and (_is_read_by_code(lane, call) or step.graph.undo_of(call["name"])):
-        data = _as_returned(step, call["name"], data)
-    fact = result_of(call, "ok" if happened else "error", seal(data))
+    fact = result_of(call, "ok" if happened else "error", data)
     step.mark_effect(call, fact, "once")
     fact["resolved"] = True
     if happened and data is not None:

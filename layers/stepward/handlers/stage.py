@@ -39,7 +39,10 @@ class StageHandler(Handler):
 
                     Shape(spec["shape"]).value(event["data"])
                 return {}
-            return {"state": checked_state(manifest.graph, self._workflow(manifest), event["state"])}
+            sealer = self._runs.vault.sealer(event.get("root", ""), manifest.detectors)
+            sealer.fresh.update(event.get("ciphertexts", {}))
+            state = checked_state(manifest, self._workflow(manifest), event["state"], sealer)
+            return {"state": state, "ciphertexts": sealer.fresh}
         except InvalidValue as error:
             return {"problem": str(error)}
 
@@ -61,9 +64,13 @@ def propose(step: Step, workflow: Any, sealer: Sealer, service: str) -> Proposed
     progress, request = Progress(), step.lane.pending
     try:
         if request and request["kind"] == "settle":
-            return {"type": "proposed", "proposal": _settle(step, workflow, request["value"])}
-        progress = step.kind.prepare(step, workflow, sealer)
-        proposal = cast(CodeProposal, progress) if "kind" in progress else step.kind.propose(step, workflow, progress)
+            proposal: CodeProposal = _settle(step, workflow, request["value"])
+        elif "kind" in (progress := step.kind.prepare(step, workflow, sealer)):
+            proposal = cast(CodeProposal, progress)
+        else:
+            proposal = step.kind.propose(step, workflow, progress)
+        if "state" in proposal:
+            proposal["state"] = checked_state(step.manifest, workflow, proposal["state"], sealer)
     except (Exception, SystemExit) as error:
         trace.log_exception(service, "stage_failed", step.run.run_id, error)
         message = sealer.seal(f"stage {step.lane.key!r} raised {type(error).__name__}: {error}")
@@ -79,7 +86,7 @@ def _settle(step: Step, workflow: Any, value: Any) -> Settled:
         value = plain(getattr(workflow, stage.name).reduce(list(freeze(value))))
     proposal = Settled(kind="settled", value=value)
     if stage.save_as:
-        proposal["state"] = checked_state(step.graph, workflow, {**step.run.state, stage.save_as: value})
+        proposal["state"] = {**step.run.state, stage.save_as: value}
     return proposal
 
 

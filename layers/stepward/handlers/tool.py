@@ -1,8 +1,9 @@
 """A tool's Lambda: claims the grant, runs the function once, and stores the outcome beside the grant."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -16,7 +17,10 @@ from stepward.storage.grants import Grant, Grants
 from stepward.storage.vault import unwrap
 from stepward.tools import Prepared, Tool, ToolContext, idempotency_key
 from stepward.values.frozen import freeze
-from stepward.values.plain import plain
+from stepward.values.hints import render_errors
+from stepward.vault import declared
+from stepward.vault.annotations import return_type
+from stepward.vault.marks import marks_of
 from stepward.vault.results import scrubbed
 from stepward.vault.sealer import Sealer
 from stepward.vault.vocabulary import Vocabulary
@@ -27,6 +31,7 @@ class ToolHandler(Handler):
         super().__init__(aws)
         module, _, name = aws.settings.tool.partition(":")
         self._tool: Tool[..., Any] = tool or getattr(import_module(module), name)
+        self._marks = marks_of(return_type(self._tool.function))
         self._grants = Grants(aws)
 
     def handle(self, event: Json) -> None:
@@ -79,8 +84,13 @@ class ToolHandler(Handler):
             if effect != "once" and grant["attempts"] < limits.TOOL_ATTEMPTS:
                 self._grants.reopen(grant)
                 raise ToolInterrupted from None
-            return _failed("error" if effect == "read" else "unknown", sealer.seal(f"{type(error).__name__}: {error}"))
+            return _failed("error" if effect == "read" else "unknown", sealer.seal(self._said(error)))
         return self._succeeded(result, prepared, sealer)
+
+    def _said(self, error: Any) -> str:
+        """pydantic's errors quote their input, which may be a result with its `Vaulted` values."""
+        is_quoting = self._marks and type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors")
+        return f"{type(error).__name__}: {render_errors(error.errors()) if is_quoting else error}"
 
     def _refusal(self, message: str, prepared: Prepared, sealer: Sealer) -> str:
         """A body may test the message, so one that is written in the tool's code stays as it is."""
@@ -92,9 +102,10 @@ class ToolHandler(Handler):
     def _succeeded(self, result: object, prepared: Prepared, sealer: Sealer) -> Finished:
         """The call has happened, so a result that cannot be kept is still a success: an error would invite another."""
         try:
-            data = _storable(result)
-            vocabulary = partial(Vocabulary, self._tool.function, prepared.values, result)
-            return {"status": "ok", "data": scrubbed(data, sealer.seal_result(data), sealer, vocabulary)}
+            words = cache(lambda: Vocabulary(self._tool.function, prepared.values, result))  # most results need none
+            data = _storable(lambda: declared.in_result(result, self._marks, sealer, words))
+            outcome = Finished(status="ok", data=scrubbed(data, sealer.seal_result(data), sealer, words))
+            return {**outcome, "vaulted": tokens} if (tokens := declared.remembered(sealer)) else outcome
         except InvalidValue as error:
             note = f"the call succeeded, but its result could not be stored: {sealer.seal(str(error))}"
             return {"status": "ok", "data": {"unstored": note}, "unstored": True}
@@ -104,9 +115,9 @@ def _failed(status: Finish, message: str) -> Finished:
     return {"status": status, "data": {"error": message}}
 
 
-def _storable(result: object) -> object:
+def _storable(read: Callable[[], object]) -> object:
     try:
-        data = plain(result)
+        data = read()
         size = len(dumps(data).encode())
     except InvalidValue:
         raise

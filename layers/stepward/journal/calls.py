@@ -133,6 +133,8 @@ class Finished(TypedDict):
     data: Any
     ms: NotRequired[int]
     unstored: NotRequired[bool]
+    #: The first tokens of its `Vaulted` fields.
+    vaulted: NotRequired[list[str]]
     #: New personal data in the result, on its way to the vault.
     ciphertexts: NotRequired[dict[str, str]]
 

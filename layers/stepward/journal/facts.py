@@ -473,6 +473,8 @@ class ToolResult(_Finished, _Steering, _Effect):
     amounts: NotRequired[Amounts]
     handoff: NotRequired[bool]
     resolved: NotRequired[bool]
+    #: The first tokens of its `Vaulted` fields.
+    vaulted: NotRequired[list[str]]
     #: It replaces an earlier resolution.
     corrects: NotRequired[bool]
     #: The call happened, but `data` only says why its result could not be kept.

@@ -17,7 +17,7 @@ from stepward.ledger import GENESIS
 from stepward.values.plain import EXACT
 
 #: Raise it whenever a field changes. A snapshot of another shape is ignored, and the journal is folded from its start.
-SHAPE = 8
+SHAPE = 9
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
@@ -252,6 +252,8 @@ class Run:
     erased: bool = False
     #: Only of a run that does not exist: a record of its deletion stands in its place.
     deleted: bool = False
+    #: The latest tokens of `Vaulted` fields in results. The API looks for their values in what people write.
+    vaulted: list[str] = field(default_factory=list)
     #: Recent idempotency keys of messages and signals, each with a keyed hash of its request.
     keys: dict[str, str] = field(default_factory=dict)
     #: The `seq` of each record that holds one of the latest messages or tool results.

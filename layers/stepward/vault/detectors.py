@@ -111,9 +111,14 @@ class Scanner:
         found = [(each, token) for value, token in (known or {}).items() if value.strip() for each in spellings(value)]
         found += [(each, token) for value, token in (declared or {}).items() for each in mentions(value)]
         self._known = Known(found) if found else None
+        self._declared = set((declared or {}).values())
 
     def text(self, text: str, replace: Replace) -> str:
         return self._text(text, replace, "")
+
+    def mentioned(self, text: str, label: str = "") -> str:
+        """With only declared values replaced. One inside a longer find, such as an IBAN, is left for that."""
+        return _replaced(text, [find for find in self._kept(text, label) if find.value in self._declared])
 
     def redacted(self, text: str) -> str:
         """For code that has no key to make a token with."""
@@ -147,9 +152,13 @@ class Scanner:
         return data
 
     def _text(self, text: str, replace: Replace, label: str) -> str:
+        kept = self._kept(text, label)
+        return _replaced(text, [f._replace(value=replace(f.category, f.value)) if f.category else f for f in kept])
+
+    def _kept(self, text: str, label: str) -> list[_Find]:
         finds = list(self._finds(text, label))
         if not finds:
-            return text
+            return finds
         finds.sort(key=lambda find: (find.start - find.end, -find.priority, find.start))
         taken = bytearray(len(text))
         kept = []
@@ -158,11 +167,7 @@ class Scanner:
             if not taken[find.start] and not taken[find.end - 1]:
                 taken[find.start : find.end] = b"\1" * (find.end - find.start)
                 kept.append(find)
-        parts, position = [], 0
-        for find in sorted(kept, key=lambda find: find.start):
-            parts += [text[position : find.start], replace(find.category, find.value) if find.category else find.value]
-            position = find.end
-        return "".join(parts) + text[position:]
+        return sorted(kept, key=lambda find: find.start)
 
     def _finds(self, text: str, label: str) -> Iterator[_Find]:
         if not (self._own or self._known or Text.may_hold_data(text)):
@@ -184,6 +189,14 @@ class Scanner:
         for name in self._builtin:
             for start, end, value in FINDERS[name](folded):
                 yield _Find(start, end, 0, name.partition("_")[0].upper(), value)
+
+
+def _replaced(text: str, finds: list[_Find]) -> str:
+    parts, position = [], 0
+    for find in finds:
+        parts += [text[position : find.start], find.value]
+        position = find.end
+    return "".join(parts) + text[position:] if parts else text
 
 
 def _own_finds(spec: Mapping[str, Any], text: str) -> Iterator[_Find]:

@@ -5,7 +5,6 @@ A user chooses a secret. Were it replaced wherever it stands, "error" would take
 
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from stepward.errors import InvalidValue
@@ -16,13 +15,12 @@ from stepward.vault.vocabulary import Vocabulary
 VERDICT = re.compile(r"[A-Za-z_-]+")
 
 
-def scrubbed(data: Any, sealed: Any, sealer: Sealer, vocabulary: Callable[[], Vocabulary]) -> Any:
+def scrubbed(data: Any, sealed: Any, sealer: Sealer, words: Callable[[], Vocabulary]) -> Any:
     """`sealed`, which is `data` with tokens in it, but with all that the tool's author fixed put back.
 
     Raises:
         InvalidValue: A secret is in a key, a number, a choice or a verdict, which can be neither kept nor replaced.
     """
-    words = cache(vocabulary)  # most results hold no secret
 
     def mend(clear: Any, hidden: Any, label: str) -> Any:
         if clear == hidden:

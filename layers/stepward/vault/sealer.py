@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
+from stepward import limits
 from stepward.errors import FormatError, InvalidValue
-from stepward.vault.detectors import Scanner, category_of
+from stepward.vault.detectors import TOKEN, Scanner, category_of
 from stepward.vault.spellings import is_short
 
 _TOKEN_CHARS = 40_000
@@ -23,6 +24,8 @@ class Sealer:
         self._ciphertexts = ciphertexts
         #: Values that have been opened, with their tokens. They are tokenised again wherever they turn up.
         self._opened: dict[str, str] = {}
+        #: The values of `Vaulted` fields, with their tokens.
+        self.declared: dict[str, str] = {}
         #: New ciphertexts, by token, for the caller to store before anything that holds the token.
         self.fresh: dict[str, str] = {}
 
@@ -79,7 +82,31 @@ class Sealer:
         self._opened[value] = token = self.token(category, value)
         return token
 
+    def declare(self, value: str) -> str:
+        """The token of a `Vaulted` field. It is the one that the value has as a slot, or when a detector finds it."""
+        if value not in self.declared:
+            if len(self.declared) == limits.VAULTED_VALUES:
+                raise InvalidValue(f"it has more than {limits.VAULTED_VALUES} Vaulted values")
+            token = self._opened.get(value) or self._detected(value) or self._tokens("SECRET", value)
+            self.declared[value] = token
+        return self.declared[value]
+
+    def _detected(self, value: str) -> str | None:
+        scanner = Scanner(self._detectors)
+        is_whole = TOKEN.fullmatch(scanner.text(value, self._name))
+        return scanner.text(value, self._tokens) if is_whole else None
+
+    def mentions(self) -> Scanner:
+        """Finds the declared values in other text."""
+        known = {value: token for value, token in self._opened.items() if value not in self.declared}
+        return Scanner(self._detectors, known, declared=self.declared)
+
     def open(self, token: str) -> str:
+        """`peek`, and from now on `seal` replaces the value."""
+        self._opened[value := self.peek(token)] = token
+        return value
+
+    def peek(self, token: str) -> str:
         """Whoever has the key can encrypt any value under a token's name, so the name itself is checked too.
 
         Raises:
@@ -99,7 +126,6 @@ class Sealer:
             raise FormatError(f"the vault's value for {token} is damaged") from None
         if not hmac.compare_digest(_bytes(self._name(category_of(token), value)), _bytes(token)):
             raise FormatError(f"the vault's value for {token} has been replaced: it does not match the token")
-        self._opened[value] = token
         return value
 
 

@@ -68,9 +68,9 @@ def mentions(value: str) -> Iterator[Spelling]:
         found = [Spelling(f"(?-i:{cases})", (bones, skeleton(text.upper())))]
     else:
         found = list(spellings(value))
-        words = re.findall(r"[^\W_]+", text)
-        if 1 < len(words) <= 20 and not bones.isdigit():
-            found.append(Spelling(r"[\W_]{1,4}".join(words), (bones,)))
+        words = re.findall(r"[^\s,]+", text)  # an address on one line, or on several
+        if len(words) > 1 and not bones.isdigit():
+            found.append(Spelling(r"[\s,]{1,8}".join(map(re.escape, words)), (bones,), _lead(text)))
     for each in found:  # only these scripts put spaces between words
         yield each._replace(pattern=f"(?<![0-9a-z\u00c0-\u052f])(?:{each.pattern})(?![0-9a-z\u00c0-\u052f])")
 
@@ -94,8 +94,11 @@ def _as_written(text: str) -> Iterator[Spelling]:
     else:
         forms += [repr(text)[1:-1], ascii(text)[1:-1], json.dumps(text)[1:-1]]
     for form in dict.fromkeys(forms):
-        lead = next((index for index, character in enumerate(form) if character.isalnum()), 0)
-        yield spelling(re.escape(form), form, lead)
+        yield spelling(re.escape(form), form, _lead(form))
+
+
+def _lead(text: str) -> int:
+    return next((index for index, character in enumerate(text) if character.isalnum()), 0)
 
 
 def _as_amount(whole: str, fraction: str) -> str:

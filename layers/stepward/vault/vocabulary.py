@@ -5,13 +5,11 @@ They say nothing of a secret that happens to be spelt like one of them, so they 
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import is_dataclass
-from enum import Enum
 from types import CodeType, FunctionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
 from stepward.values.plain import simpler, walk
+from stepward.vault.annotations import choices_of, fields_of, return_type
 
 #: The label of a choice that may stand under any key.
 _ANYWHERE = None
@@ -27,7 +25,7 @@ class Vocabulary:
         self._classes: set[type] = set()
         self._literals = {id(each): each for each in _literals(function, set())}
         self._given = {id(each): each for each in _leaves(walk(arguments, simpler))}
-        self._declare(_return_type(function), "")
+        self._declare(return_type(function), "")
         walk(result, self._meet)
 
     def has_key(self, key: str) -> bool:
@@ -36,7 +34,10 @@ class Vocabulary:
     def has_value(self, value: object, label: str) -> bool:
         """`label` is the key that the value stands under, or "" at the top."""
         declared = (label, value) in self._choices or (_ANYWHERE, value) in self._choices
-        return declared or id(value) in self._literals
+        return declared or self.is_literal(value)
+
+    def is_literal(self, value: object) -> bool:
+        return id(value) in self._literals
 
     def was_given(self, value: object) -> bool:
         return id(value) in self._given
@@ -48,14 +49,14 @@ class Vocabulary:
 
     def _declare(self, kind: Any, label: str | None) -> None:
         origin, arguments = get_origin(kind), get_args(kind)
-        if choices := _choices(kind):
+        if choices := choices_of(kind):
             self._choices.update((label, each) for each in choices)
         elif isinstance(origin, type) and issubclass(origin, Mapping) and len(arguments) == 2:
-            self._keys.update(map(str, _choices(arguments[0])))
+            self._keys.update(map(str, choices_of(arguments[0])))
             self._declare(arguments[1], _ANYWHERE)
         elif isinstance(kind, type) and kind not in self._classes:
             self._classes.add(kind)
-            for name, each in _fields(kind):
+            for name, each in fields_of(kind):
                 self._keys.add(name)
                 self._declare(each, label if issubclass(kind, tuple) or name == "root" else name)
         elif type(kind).__name__ == "TypeAliasType" and kind not in self._classes:
@@ -64,32 +65,6 @@ class Vocabulary:
         elif origin:
             for each in (origin, *arguments):
                 self._declare(each, label)
-
-
-def _choices(kind: Any) -> list[object]:
-    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-    members = kind if is_enum else get_args(kind) if get_origin(kind) is Literal else ()
-    values = (each.value if isinstance(each, Enum) else each for each in members)
-    return [each for each in values if isinstance(each, str | int | float)]
-
-
-def _fields(kind: Any) -> Iterator[tuple[str, Any]]:
-    if hasattr(kind, "model_fields"):
-        for name, field in kind.model_fields.items():
-            yield from ((each, field.annotation) for each in (name, field.serialization_alias) if each)
-        yield from ((name, field.return_type) for name, field in kind.model_computed_fields.items())
-    elif is_dataclass(kind) or hasattr(kind, "__required_keys__") or hasattr(kind, "_fields"):
-        hints = dict.fromkeys(getattr(kind, "__annotations__", ()))
-        with suppress(Exception):  # a type that is imported only for type checkers
-            hints = get_type_hints(kind)
-        yield from hints.items()
-
-
-def _return_type(function: Callable[..., Any]) -> Any:
-    with suppress(Exception):  # there is none, or it is imported only for type checkers
-        holder = type("Holder", (), {"__annotations__": {"it": function.__annotations__["return"]}})
-        return get_type_hints(holder, function.__globals__, {})["it"]
-    return None
 
 
 def _literals(function: Any, seen: set[object]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Whether each tool, argument and result path that an invariant names exists, and can be compared as it asks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import combinations, takewhile
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from stepward.invariants import After, Invariant, Tally
 from stepward.shapes.exact import written
 from stepward.values.hints import closest, suggest
+from stepward.vault.annotations import return_type
+from stepward.vault.marks import is_marked, marks_of
 from stepward_infra.compiler.invariants.policy import Policy
 from stepward_infra.compiler.invariants.types import Type, arguments_of, at, flat, kind_of, parts, result_of
 from stepward_infra.compiler.problems import Code, Problem
@@ -53,7 +56,10 @@ class _Checks:
         results = {path: self.result(after, whole, path) for path in after.paths}
         names = {path: f"{f'{path!r} in ' if path else ''}the result of {after.evidence!r}" for path in after.paths}
         for path, value in after.returned.items():
-            if results[path] and not _can_hold(results[path], value):
+            if any(each.is_secret for each in results[path]):
+                message = f"wants {written(value)}, but {names[path]} is `Vaulted`, and policy cannot read a token"
+                self.report(Code.INCOMPARABLE, message, "name a field that is not `Vaulted`")
+            elif results[path] and not _can_hold(results[path], value):
                 message = f"wants {written(value)}, but {names[path]} is {_described(results[path])}"
                 choices = [each.node["value"] for each in results[path] if each.is_choice and each.kind == "text"]
                 fix = "name a value that it can have, or a path to one"
@@ -102,12 +108,14 @@ class _Checks:
             message = f"reads {f'{path!r} in ' if path else ''}{what}, which no type declares, so it is not checked"
             fix = "annotate the result with a plain type, a pydantic model or a dataclass"
             self.report(Code.UNTYPED_RESULT, message, fix)
-        return found
+        marks = marks_of(return_type(self.policy.tools[after.evidence].function))
+        return [replace(each, is_secret=True) for each in found] if marks and is_marked(marks, path) else found
 
     def number(self, name: str, types: list[Type]) -> None:
-        if any(each.is_secret for each in flat(types)):
-            message = f"needs a number, but {name} is `Detokenise`, and policy cannot read a token"
-            self.report(Code.INCOMPARABLE, message, "name a number that is not `Detokenise`")
+        if secret := next((each for each in flat(types) if each.is_secret), None):
+            mark = "`Vaulted`" if secret.is_result else "`Detokenise`"
+            message = f"needs a number, but {name} is {mark}, and policy cannot read a token"
+            self.report(Code.INCOMPARABLE, message, f"name a number that is not {mark}")
         elif types and not any(each.kind in ("number", "any") for each in flat(types)):
             message = f"needs a number, but {name} is {_described(flat(types))}"
             self.report(Code.INCOMPARABLE, message, "name an int, a float or a Decimal")

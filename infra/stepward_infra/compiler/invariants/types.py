@@ -51,7 +51,7 @@ class Type:
     #: The configuration of the nearest model.
     config: Node = field(default_factory=dict, repr=False)
     is_result: bool = False
-    #: It is in a `Detokenise` argument.
+    #: It is in a `Detokenise` argument, or a `Vaulted` part of a result.
     is_secret: bool = False
     #: The path to it went through a key that no type declares.
     is_guessed: bool = False

@@ -11,6 +11,7 @@ from stepward.journal.memory import Happened, ShownResult, Undoing
 from stepward.journal.reducers import invariants
 from stepward.journal.reducers.shared import drop_unanswered, fulfil, open_batch, remember, rewind, spent, steered, wake
 from stepward.journal.state import Lane, Run, count_call
+from stepward.limits import VAULTED_REMEMBERED
 
 
 def of_call(run: Run, lane: Lane, fact: CallFact) -> None:  # noqa: C901 - one case for each fact
@@ -133,6 +134,8 @@ def of_result(run: Run, lane: Lane, fact: ResultFact) -> None:
         invariants.finished(run, call, fact)
     if fact["type"] == "outcome_unknown":
         return
+    if "vaulted" in fact:
+        run.vaulted = list(dict.fromkeys((*fact["vaulted"], *run.vaulted)))[:VAULTED_REMEMBERED]
     call["result"] = {"status": fact["status"], "data": fact["data"]}
     if fact["status"] == "ok" and not fact.get("handoff"):
         count_call(run.ran, call["name"], call.get("amounts", {}))

@@ -4,7 +4,6 @@ import inspect
 from functools import partial
 from typing import Any
 
-from stepward.engine.state_checks import checked_state
 from stepward.engine.step import Step
 from stepward.formats import Json, dumps
 from stepward.journal.memory import Memo
@@ -26,7 +25,7 @@ def play(step: Step, workflow: Any, progress: Progress) -> CodeProposal:
     if request:
         proposal = Requesting(**progress, kind="request", request=request, turns=1)
     elif isinstance(returned, Transition):
-        proposal = _exit(step, workflow, returned, progress)
+        proposal = _exit(step, returned, progress)
     else:
         raise TypeError(f"the body must return a Transition, not {type(returned).__name__}")
     if visit.new_notes:
@@ -65,7 +64,7 @@ def _instance(workflow: Any, visit: Visit) -> Any:
     return instance
 
 
-def _exit(step: Step, workflow: Any, returned: Transition, progress: Progress) -> Exiting:
+def _exit(step: Step, returned: Transition, progress: Progress) -> Exiting:
     state, slots = step.run.state, progress.get("slots", step.run.slots)
     value = plain(returned.value) if returned.kind in ("completed", "pop") else str(returned.value)
     proposal = Exiting(**progress, kind="exit", exit=returned.kind, value=value)
@@ -73,7 +72,7 @@ def _exit(step: Step, workflow: Any, returned: Transition, progress: Progress) -
         proposal.update({"value": None, "say": [value if isinstance(value, str) else dumps(value)]})
     if returned.update or any(name in state for name in returned.clear):
         kept = {name: item for name, item in state.items() if name not in returned.clear}
-        proposal["state"] = checked_state(step.graph, workflow, kept | plain(dict(returned.update)))
+        proposal["state"] = kept | plain(dict(returned.update))
     if (remaining := without(slots, list(returned.clear))) != slots:
         proposal["slots"] = remaining
     return proposal

@@ -27,6 +27,7 @@ def inputs(size: int) -> dict[str, str]:
         "single digits, spaced": groups(1),
         "groups of 4": groups(4),
         "groups of 4, no-break spaces": groups(4, "\u00a0"),
+        "phone numbers": "".join(f"04{digits[n : n + 2]} {digits[n + 2 : n + 8]}, " for n in range(0, size, 13))[:size],
         "groups of 10": groups(10, ","),
         "groups of 16": groups(16, ","),
         "a card at every group": repeated("4242 "),

@@ -3,9 +3,12 @@ import json
 import random
 import re
 import string
+import subprocess
+import sys
 import uuid
 from datetime import date
 
+import phonenumbers
 import pytest
 from stdnum import iban, luhn, numdb
 from stdnum.gb import nhs
@@ -260,6 +263,7 @@ def test_by_default_ten_digit_ids_are_left_alone():
     ids = [digits(rng, 10) for _ in range(500)]
     data = {"items": {each: {"item_id": each, "number": int(each), "note": f"item {each}"} for each in ids}}
     assert scanner().data(data, shown) == data != scanner(["nhs"]).data(data, shown)
+    assert scan("Cancel order 7000000015") == "Cancel order 7000000015" != scan("Cancel order 7000000015", ["nhs"])
     assert scanner().data({"nhs_number": 9434765919}, shown) == {"nhs_number": "[NHS 9434765919]"}
 
 
@@ -358,3 +362,62 @@ def test_ibans_of_every_country_agree_with_stdnum():
             value = f"{country}{check}{account}"
             found = scan(f"{grouped(value)} and", ["iban"]) == f"[IBAN {value}] and"
             assert found == iban.is_valid(value, check_country=False)
+
+
+@pytest.mark.parametrize("written", ["415-555-0132", "(415) 555-0132", "+14155550132", "07700900123", "020 7946 0018"])
+@pytest.mark.parametrize(
+    "place", ["Tel.{}", "Tel{}ok", "x-{}x12", "tel:{};a", "({})", "電話{}です", "{0} {0}", "12 {} 3 times", "{0},{0}"]
+)
+def test_a_phone_number_is_found_whatever_touches_it(written, place):
+    assert scan(place.format(written), ["phone"]) == place.format(f"[PHONE {re.sub('[^+0-9]', '', written)}]")
+
+
+def test_the_librarys_example_of_each_country_is_found():
+    for region in sorted(phonenumbers.SUPPORTED_REGIONS):
+        number = phonenumbers.example_number(region)
+        whole = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+        written = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.INTERNATIONAL)
+        assert scan(f"on {written}.", ["phone"]) == f"on [PHONE {whole}]."
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("at 01 23 45 67 89", "0123456789"),
+        ("at (03) 5371 4059", "0353714059"),
+        ("at 0033 1 23 45 67 89", "0033123456789"),
+        ("call me on 914 54 925", "91454925"),
+        ("Phone:\n4155550132", "4155550132"),
+        ("445 6271 (mobile)", "4456271"),
+        ("order 4155550132, 914 54 925, 02134-1234", None),
+        ("call about order 4155550132", None),
+        ("call me on 2026-04-03, phone 1234567.89, fax 192.168.100.200", None),
+    ],
+)
+def test_other_national_numbers_need_a_leading_zero_or_a_label(text, found):
+    assert re.findall(r"\[PHONE (\d+)", scan(text, ["phone"])) == ([found] if found else [])
+
+
+def test_the_phone_library_is_loaded_only_by_its_detector():
+    code = "import sys; from stepward.vault.detectors import *; Scanner({}).redacted('+44 20 7946 0018');"
+    code += "print('phonenumbers' in sys.modules)"
+    for specs, loaded in (("DEFAULTS", b"False\n"), (["phone"], b"True\n")):
+        assert subprocess.check_output([sys.executable, "-c", code.format(specs)]) == loaded
+
+
+@pytest.mark.parametrize(
+    ("prefix", "lengths"),
+    [("1800", [15]), ("2131", [15]), ("3528", range(16, 20)), ("36", range(14, 20)), ("6759", range(13, 20))],
+)
+def test_a_card_of_each_length_that_its_network_issues(prefix, lengths):
+    for length in lengths:
+        card = (body := prefix.ljust(length - 1, "7")) + luhn.calc_check_digit(body)
+        assert scan(card) == scan(grouped(card)) == f"[CARD {card}]"
+
+
+def test_the_shortest_cards_need_a_label():
+    card = "50181234567" + luhn.calc_check_digit("50181234567")
+    for place in ("my card is {}", "CC# {} 12/29", "Maestro {}."):
+        assert scan(place.format(card)) == scan(place.format(grouped(card))) == place.format(f"[CARD {card}]")
+    data = {"cardNumber": int(card), "account": int(card), "note": f"discard {card}", "card": str(int(card) + 1)}
+    assert scanner().data(data, shown) == {**data, "cardNumber": f"[CARD {card}]"}

@@ -5,11 +5,14 @@ import re
 from stepward.vault import checks
 from stepward.vault.text import NOT_DIGITS, Finds, Text, compiled
 
-#: The prefixes and lengths that card networks issue. None starts with 1, as this century's timestamps do.
+#: The prefixes and lengths that card networks issue. This century's timestamps start with 1, but never have 15 digits.
 _ISSUED = (
     r"4(?:\d{12}|\d{15}|\d{18})|5[1-5]\d{14}|2[2-7]\d{14}|220[0-4]\d{12,15}|3[47]\d{13}|3[0689]\d{12,17}"
-    r"|3[15]\d{14,17}|(?:5[06-8]|6\d)\d{11,17}|(?:8[126]|97|98)\d{14}"
+    r"|3[15]\d{14,17}|(?:5[06-8]|6\d)\d{11,17}|(?:8[126]|97|98)\d{14}|(?:1800|2131)\d{11}"
 )
+#: Maestro's shortest. So many ids have twelve digits that these need a label.
+_SHORTEST = r"(?<!\d)(?<!\d[ .-])(?:5[06-8]|6\d)\d\d([ -]?)\d{4}\1\d{4}(?!\d|[.-]\d| \d{3})"
+_LABELS = r"(?<![a-z])(?:card|cc|pan|maestro|debit)(?![a-z])|card.?n[ou]|(?:credit|debit).?card"
 #: The networks whose cards nearly all have sixteen digits. UnionPay and Maestro often have nineteen.
 _USUALLY_SIXTEEN = r"4|5[1-5]|2[2-7]|35|6011|64[4-9]|65"
 _AMEX = ("34", "37")
@@ -21,6 +24,9 @@ _PUNCTUATED = r"(?<!\d)(?=(\d{4}( ?[/,_+|:;*] ?)(?:\d{4}\2\d{4}\2\d{4}|\d{6}\2\d
 
 def cards(text: Text) -> Finds:
     for row in text.rows:
+        for short in compiled(_SHORTEST).finditer(row.string, *row.span()):
+            if checks.luhn(digits := short[0].translate(NOT_DIGITS)) and text.labelled(short.start(), _LABELS):
+                yield *short.span(), digits
         if len(row[0]) < 13:
             continue
         groups = list(compiled(r"\d+").finditer(row.string, *row.span()))

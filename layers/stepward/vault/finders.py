@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from stepward.vault import checks
 from stepward.vault.cards import cards
+from stepward.vault.phones import phones
 from stepward.vault.text import GAP, MASK, NOT_DIGITS, Finds, Text, compiled
 
 _IBAN_LENGTHS = {
@@ -127,18 +128,6 @@ def emails(text: Text) -> Finds:
             yield start, domain.end(), text.text[start : domain.end()].lower()
 
 
-def phone_numbers(text: Text) -> Finds:
-    """International numbers, and the national forms of the United Kingdom and North America."""
-    international = r"\+[1-9](?:(?: ?\(0\))?[ .()-]{0,2}\d){7,14}"
-    british = r"\(?0[1-35789](?:[ )-]{0,2}\d){8,9}"
-    american = r"(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])[2-9]\d\d[ .-]\d{4}"
-    pattern = rf"(?<![0-9A-Za-z$£€])(?<![0-9A-Za-z][.-])(?:{international}|{british}|{american})(?![0-9A-Za-z]|[.:-]\d)"
-    for match in compiled(pattern).finditer(text.text):
-        if not compiled(r"\d\d[ -]\d\d[ -]\d{4}\b|\+\d+\.\d\d?\b(?![ .-]\d)").match(match[0]):  # a date, or an amount
-            digits = match[0].replace("(0)", "").translate(NOT_DIGITS)
-            yield *match.span(), f"+{digits}" if match[0][0] == "+" else digits
-
-
 #: In the order that settles a tie. Stored manifests hold these names. What precedes a "_" is the token's category.
 FINDERS: dict[str, Callable[[Text], Finds]] = {
     "card": cards,
@@ -148,6 +137,6 @@ FINDERS: dict[str, Callable[[Text], Finds]] = {
     "nino": national_insurance_numbers,
     "ssn": social_security_numbers,
     "email": emails,
-    "phone": phone_numbers,
+    "phone": phones,
     "postcode": postcodes,
 }

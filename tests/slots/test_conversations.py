@@ -273,3 +273,17 @@ def test_a_model_phrases_the_question_and_code_gives_the_reason(shared):
     assert said(run) == "I cannot accept that amount: it should be less than or equal to 5000. Less?"
     assert run.model_requests[0].system.endswith("Be warm.") and not run.model_requests[0].tools
     assert run.send("3").result == 3
+
+
+def test_a_script_may_still_have_turns_for_messages_that_code_now_reads(shared):
+    stale, needed = {"slots": {"amount": "200.00"}}, {"slots": {"amount": 250}}
+    run = begun(shared, ["amount", "day", "hurt"], stale, needed, {"slots": {"day": "2024-05-01"}})
+    assert run.send("Make it two hundred pounds").slots["amount"] == "200"
+    assert run.send("Sorry, add fifty to that").slots["amount"] == "250"
+    assert run.send("On May Day of 2024").slots["day"] == "2024-05-01"
+    assert len(run.model_requests) == 3
+
+
+def test_such_a_turn_is_not_the_answer_to_another_kind_of_request(shared):
+    run = shared.run(script({"slots": {"amount": 9000}}, "How much, then?", workflow="phrased", message="Send $9,000"))
+    assert said(run).endswith("How much, then?")

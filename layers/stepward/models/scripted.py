@@ -21,6 +21,8 @@ _ANSWERS = ("text", "calls", "slots", "intent")
 _KEYS = (*_ANSWERS, "usage", "stop", "extra", "errors")
 _PLACEHOLDER = re.compile(r"<VAULT:([A-Z0-9_]+)>")
 _TOKEN = re.compile(r"<VAULT:([A-Z0-9_]+)_[0-9A-F]{16}>")
+#: A line of the prompt in `stepward.slots.extraction`.
+_KNOWN = re.compile(r"(?m)^Known so far: (\{.*\})$")
 _STOPS = ("end", "cut", "malformed")
 _ERRORS: dict[str, Callable[[], Exception]] = {
     "throttle": lambda: ModelUnavailable("the scripted model is throttled", retry_after=0),
@@ -48,6 +50,7 @@ class ScriptedModel:
                     raise DefinitionError(f"{where}[{index}]: {problem}")
         self.turns = turns
         self._attempts: Counter[tuple[str, str, int]] = Counter()
+        self._passed: dict[tuple[str, str], frozenset[int]] = {}
         self._lock = threading.Lock()
 
     def complete(self, request: ModelRequest) -> ModelResponse:
@@ -65,9 +68,15 @@ class ScriptedModel:
     def _turn(self, request: ModelRequest) -> tuple[int, Turn]:
         if isinstance(self.turns, Mapping):
             script = self.turns.get(request.stage, self.turns.get(request.stage.rpartition(".")[2], ()))
-            index = request.stage_turn
+            index, reader = request.stage_turn, (request.run_id, request.stage)
         else:
-            script, index = self.turns, request.turn
+            script, index, reader = self.turns, request.turn, (request.run_id, "")
+        with self._lock:
+            passed = self._passed.get(reader, frozenset())
+            for at, entry in enumerate(script[:-1]):
+                if at <= index and (at in passed or (at == index and _was_read_by_code(entry, request))):
+                    index, passed = index + 1, passed | {at}
+                    self._passed[reader] = passed
         if index >= len(script):
             raise ModelError(
                 f"the scripted model has run out of turns: stage {request.stage!r} asks for turn {index + 1}, "
@@ -78,6 +87,25 @@ class ScriptedModel:
         if callable(entry) and (problem := _problem(turn)):
             raise ModelError(f"the scripted model's function for turn {index + 1} gave no valid turn: {problem}")
         return index, turn
+
+
+def _was_read_by_code(turn: Turn | Callable[[ModelRequest], Turn], request: ModelRequest) -> bool:
+    """Code reads more messages with each release, and an older script still has a turn for each of them."""
+    if callable(turn) or not turn.get("slots") or turn.get("intent") or not set(turn) <= {"slots", "intent"}:
+        return False
+    if "slots" not in (request.output_schema or {}).get("properties", ()):
+        return True
+    known = _KNOWN.search(request.messages[-1].text)
+    return bool(known and _leaves(plain(turn["slots"])) <= _leaves(json.loads(known[1])))
+
+
+def _leaves(slots: Mapping[str, Any], path: str = "") -> set[tuple[str, str]]:
+    """By dotted name, and as text in which 50 and "50.00" are the same."""
+    found = set()
+    for name, value in slots.items():
+        text = re.sub(r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2", str(value))
+        found |= _leaves(value, f"{path}{name}.") if isinstance(value, dict) and value else {(path + name, text)}
+    return found
 
 
 def _with_tokens(turn: Turn, request: ModelRequest) -> Turn:

@@ -28,6 +28,8 @@ _MEANING = 0.38, 0.2
 #: Far higher, since "retirement" is close to "savings", and "big" to "small".
 _SYNONYM = 0.8, 0.2
 _SAME_NOUN = 0.6
+#: That carry meaning, in a reply that picks a choice by its description.
+_MOST_WORDS = 6
 #: What users say in any conversation, and no description covers.
 _ASIDES = ("Why do you need that?", "What do you mean?", "I want to cancel.", "Are you a human?", "I have no idea.")
 _WISH = re.compile(r"(?:i|we)(?:'d| would)? (?:want|need|like)\b|(?:tell|show|give|get) me\b")
@@ -149,7 +151,7 @@ class _Reader:
         if not slot or slot.kind != "choice" or not _is_one_thought(sentence) or _is_question(keys):
             return None
         content = [key for key in keys if key not in PLAIN]
-        if not content or any(map(english.doubts, keys)) or (len(content) > 1 and not slot.meanings):
+        if not 0 < len(content) <= (_MOST_WORDS if slot.meanings else 1) or any(map(english.doubts, keys)):
             return None
         texts: dict[object, str] = {words: f"{words}: {slot.meanings[words]}" for words in slot.meanings}
         texts = (texts or {words: words for words in slot.choices}) | _elsewhere(turn, slot)

@@ -26,6 +26,7 @@ def drive(invoice, ending, *, dawdle=False, deciding=lambda: None):
     for _ in range(12):
         with suppress(ApiError):
             if run.status == "running":
+                cloud.advance(cloud.time.offsets.pop(run.run_id, 0))  # the sweeper's clock catches up with the run's
                 cloud.sweep()
             elif run.paused_for == "signal":
                 assert not delivered, f"the signal was lost after {cloud.faults.fired}"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, update_wrapper
+from keyword import iskeyword
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -27,12 +28,17 @@ if TYPE_CHECKING:
     from stepward.shapes import Checker
 
 MAX_TIMEOUT = 890
+#: What Bedrock and OpenAI both accept. None of it means anything in a grant's key, an IAM pattern or a state's name.
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 #: Whether the user's code is running under one of our handlers, rather than in a script or a unit test. In one of
 #: our Lambdas it always is: on any thread, in any child process, and while a module is imported.
 serving: ContextVar[bool] = ContextVar(
     "serving", default="AWS_LAMBDA_FUNCTION_NAME" in os.environ and "STEPWARD_SERVICE" in os.environ
 )
+
+#: The tool whose granted call is being made.
+running: ContextVar[ToolInfo | None] = ContextVar("running", default=None)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -81,8 +87,11 @@ class Prepared:
     def call(self, ctx: ToolContext) -> Any:
         signature = self._tool.signature
         values = {**self.values, signature.context: ctx} if signature.context else dict(self.values)
-        result = self._tool.function(*[values.pop(name) for name in signature.positional], **values)
-        return awaited(result)
+        before = running.set(self._tool.info)
+        try:
+            return awaited(self._tool.function(*[values.pop(name) for name in signature.positional], **values))
+        finally:
+            running.reset(before)
 
 
 class Tool(Generic[P, T]):
@@ -162,12 +171,19 @@ class Tool(Generic[P, T]):
 def tool(function: Callable[P, T], /) -> Tool[P, T]: ...
 @overload
 def tool(
-    *, effect: Effect = ..., timeout: int = ..., risk: str = ..., requires_approval: bool = ..., undo: str | None = ...
+    *,
+    name: str | None = ...,
+    effect: Effect = ...,
+    timeout: int = ...,
+    risk: str = ...,
+    requires_approval: bool = ...,
+    undo: str | None = ...,
 ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Declare a tool in `functions/tools/`. It gets its own Lambda and its own role.
 
     Args:
+        name: What models, stages and policy call it, such as "get-order". By default, the function's name.
         effect: What may follow a crash. "read" and "idempotent" run again; "once", the default, never does.
         timeout: Whole seconds, 30 by default.
         risk: A label for rules to read, "low" by default.
@@ -181,19 +197,31 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     """
 
     def declare(function: Any) -> Tool[..., Any]:
-        return Tool(function, _info(_name(function), options))
+        return Tool(function, _info(function, options))
 
     return declare if function is None else declare(function)
 
 
-def _name(function: Any) -> str:
+def as_written(name: str) -> str:
+    """How a stage's body names a tool."""
+    return f"self.tools.{name}" if name.isidentifier() and not iskeyword(name) else f'self.tools["{name}"]'
+
+
+def misnamed(function: str) -> str | None:
+    """The fix, if a function's own name cannot be its tool's."""
+    if not TOOL_NAME.fullmatch(function):
+        return "a name is at most 64 ASCII letters, digits and underscores; rename it, or give it a `name=`"
+    if function.startswith(HANDOFF_PREFIX):
+        return f"names that start with {HANDOFF_PREFIX!r} are those of handoffs; to use it, say `name={function!r}`"
+    return None
+
+
+def _name(function: Any, given: str | None) -> str:
     if not callable(function) or isinstance(function, type | Tool) or not hasattr(function, "__name__"):
         raise DefinitionError('@tool goes on a function, once, and takes its options by keyword: @tool(effect="read")')
     name: str = function.__name__
-    if not re.fullmatch(r"[A-Za-z0-9_]{1,64}", name):
-        raise DefinitionError(f"tool {name}: a name is at most 64 ASCII letters, digits and underscores")
-    if name.startswith(HANDOFF_PREFIX):
-        raise DefinitionError(f"tool {name}: names that start with {HANDOFF_PREFIX!r} are kept for handoffs; rename it")
+    if given is None and (fix := misnamed(name)):
+        raise DefinitionError(f"tool {name}: {fix}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise DefinitionError(f"tool {name}: a tool cannot yield; return a list")
     return name
@@ -201,6 +229,10 @@ def _name(function: Any) -> str:
 
 #: For each option of `@tool`: a test of its value, and what it takes. The compiler reads the source with these too.
 TOOL_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "name": (
+        lambda value: value is None or (type(value) is str and bool(TOOL_NAME.fullmatch(value))),
+        "at most 64 ASCII letters, digits, underscores and hyphens, in quotes",
+    ),
     "effect": (lambda value: value in get_args(Effect), '"read", "idempotent" or "once"'),
     "timeout": (lambda value: type(value) is int and 1 <= value <= MAX_TIMEOUT, f"whole seconds, 1 to {MAX_TIMEOUT}"),
     "risk": (lambda value: type(value) is str and bool(value.strip()), 'a label, such as "high"'),
@@ -209,7 +241,8 @@ TOOL_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def _info(name: str, options: dict[str, Any]) -> ToolInfo:
+def _info(function: Any, options: dict[str, Any]) -> ToolInfo:
+    name = _name(function, options.get("name"))
     for option, value in options.items():
         if option not in TOOL_OPTIONS:
             raise DefinitionError(
@@ -218,7 +251,7 @@ def _info(name: str, options: dict[str, Any]) -> ToolInfo:
         fits, expected = TOOL_OPTIONS[option]
         if not fits(value):
             raise DefinitionError(f"tool {name}: {option} must be {expected}, not {value!r}")
-    return ToolInfo(name, **options)
+    return ToolInfo(**{**options, "name": options.get("name") or name})
 
 
 def awaited(result: Any) -> Any:

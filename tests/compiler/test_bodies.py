@@ -115,7 +115,7 @@ REFUSED = {
     "getattr on self": flow("return await getattr(self, self.message)()  # SW011 SW017"),
     "getattr on tools": flow(f"await getattr(self.tools, self.message)()  # SW011\n{DONE}"),
     "getattr on Transition": flow('return getattr(Transition, "to")("a")  # SW011 SW017'),
-    "tools by key": flow(f'await self.tools["send"]()  # SW011\n{DONE}'),
+    "tools by key": flow(f"await self.tools[self.message]()  # SW011\n{DONE}"),
     "eval": flow("return eval(self.message)  # SW011 SW017"),
     "aliased exec": flow(f"run(self.message)  # SW011\n{DONE}", top="from builtins import exec as run"),
     "internals": flow(f"await self._visit.tools.send()  # SW011\n{DONE}"),

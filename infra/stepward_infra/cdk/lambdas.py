@@ -123,7 +123,7 @@ class Lambdas:
             # A call that has not reported back this long after it began, plus a margin, is taken to have crashed.
             timeout=Duration.seconds(source.info.timeout),
             memory_size=props.memory_mb,
-            environment={**props.environment, **environment(**settings, tool=f"{source.module}:{name}")},
+            environment={**props.environment, **environment(**settings, tool=f"{source.module}:{source.function}")},
             tracing=None if props.sandbox else lambda_.Tracing.ACTIVE,
             vpc=props.vpc,
             vpc_subnets=props.vpc_subnets,

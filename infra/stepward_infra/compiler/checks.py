@@ -23,6 +23,7 @@ def check_graph(definition: Definition, tools: Collection[str] | None) -> list[P
     checks = _Checks(definition, tools)
     rules = (
         checks.names,
+        checks.hidden_tools,
         checks.unknown_stages,
         checks.unknown_tools,
         checks.unlisted_tools,
@@ -74,14 +75,21 @@ class _Checks:
                 yield Problem(Code.DUPLICATE, *self.at(key), f"{key!r} is there twice", "give each its own name")
             seen.add(key)
             for tool in stage.tools:
-                if not NAME.fullmatch(tool) or tool.startswith(HANDOFF_PREFIX):
-                    advice = f"{fix}, and do not start with {HANDOFF_PREFIX!r}"
-                    yield Problem(Code.BAD_NAME, *self.at_tool(key, tool), f"a tool cannot be called {tool!r}", advice)
+                if not NAME.fullmatch(tool):
+                    yield Problem(Code.BAD_NAME, *self.at_tool(key, tool), f"a tool cannot be called {tool!r}", fix)
         for name, edge in self.edges:
             if edge.kind == "handoff" and len(HANDOFF_PREFIX + edge.target) > 64:
                 message = f"stage {name!r} hands off to {edge.target!r}, which is too long a name for a model's tool"
                 fix = f"use at most {64 - len(HANDOFF_PREFIX)} characters"
                 yield Problem(Code.BAD_NAME, *self.at_edge(name, edge), message, fix)
+
+    def hidden_tools(self) -> Iterator[Problem]:
+        """A model asks for a handoff, or for a runbook's move, as it asks for a tool."""
+        for key, stage in self.graph.lanes:
+            for target in (*stage.targets("handoff"), *(stage.node["exits"] if stage.node else ())):
+                if (tool := HANDOFF_PREFIX + target) in stage.tools:
+                    message = f"stage {key!r} lists {tool!r}, which is also the name of its way to {target!r}"
+                    yield Problem(Code.DUPLICATE, *self.at_tool(key, tool), message, "rename the tool, or that stage")
 
     def unknown_stages(self) -> Iterator[Problem]:
         for name, edge in self.edges:

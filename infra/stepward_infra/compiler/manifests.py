@@ -133,7 +133,7 @@ class _Importer:
         for name, source in self.project.tools.items():
             place = self.shown(source.path), source.line
             if module := self.load(source.module):
-                tool = getattr(module, name, None)
+                tool = getattr(module, source.function, None)
                 if isinstance(tool, Tool) and tool.info == source.info:
                     self.real_tools[name] = tool
                     described[name] = self.described(place, schemas.describe_tool, tool)

@@ -56,7 +56,7 @@ class Project:
 
     @cached_property
     def tool_functions(self) -> dict[str, Function]:
-        return {each.node.name: each for module in self.tool_modules for each in module.functions if each.is_tool}
+        return {each.tool_name: each for module in self.tool_modules for each in module.functions if each.is_tool}
 
 
 def is_project(folder: Path) -> bool:

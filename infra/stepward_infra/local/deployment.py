@@ -71,7 +71,8 @@ def deploy(
         return ModelHandler(aws, world.models({stage.model for stage in stages}, real))
 
     def tool(name: str) -> Callable[[Aws], Handler]:
-        return lambda aws: ToolHandler(aws, world.tool(getattr(import_module(compiled.tools[name].module), name)))
+        source = compiled.tools[name]
+        return lambda aws: ToolHandler(aws, world.tool(getattr(import_module(source.module), source.function)))
 
     builders: dict[str, Callable[[Aws], Handler]] = {
         "api": ApiHandler,

@@ -260,7 +260,7 @@ class _Reader:
             return {value for each in self._values(frame, node.value) for value in self._awaited(each)}
         if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
             step = node.slice.value if isinstance(node.slice, ast.Constant) else None
-            return {each.at(step) if isinstance(each, Data) else UNKNOWN for each in self._values(frame, node.value)}
+            return {_item(each, step) for each in self._values(frame, node.value)}
         if items := items_of(node):
             found = self._any(frame, items) or {UNKNOWN}
             return {_Is.AWAITABLES if _is_awaitable(each) or each is _Is.GATHERED else UNKNOWN for each in found}
@@ -346,6 +346,8 @@ class _Reader:
             for value in self._values(frame, node):
                 if isinstance(value, _Tool):
                     self.body.tools.setdefault(value.name, module.at(node))
+                elif value is _Is.TOOLS and (name := _quoted_key(parent)):
+                    self.body.tools.setdefault(name, module.at(node))
                 elif fault := self._misuse(frame, value, node, parent):
                     shown = parent if isinstance(parent, ast.expr) else node
                     message = f"uses {module.brief(shown)}, which the checker cannot follow"
@@ -490,3 +492,17 @@ def _hashable(value: Any) -> Any:
     """Containers can change while the workflow runs, so nothing is read from them."""
     held = value.value if isinstance(value, Member) else value
     return UNKNOWN if isinstance(held, list | tuple | dict) else value
+
+
+def _item(base: Any, key: Any) -> Any:
+    if base is _Is.TOOLS and isinstance(key, str):
+        return _Tool(key)
+    return base.at(key) if isinstance(base, Data) else UNKNOWN
+
+
+def _quoted_key(node: ast.AST) -> str | None:
+    """The name in `self.tools["get-order"]`."""
+    match node:
+        case ast.Subscript(slice=ast.Constant(str(name)), ctx=ast.Load()):
+            return name
+    return None

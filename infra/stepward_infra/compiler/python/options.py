@@ -102,7 +102,7 @@ CONVERTERS: dict[str, dict[str, Converter]] = {
 def defaults(kind: str) -> dict[str, Any]:
     """Every option of a declaration. One that must be given maps to `MISSING`."""
     if kind == "tool":
-        return {each.name: each.default for each in fields(ToolInfo) if each.name != "name"}
+        return {each.name: each.default for each in fields(ToolInfo)} | {"name": None}
     return {
         each.name: each.default if each.default_factory is MISSING else each.default_factory()
         for each in fields(getattr(workflow, kind))

@@ -105,6 +105,16 @@ class Function:
     def is_tool(self) -> bool:
         return any(each == TOOL or (isinstance(each, Declared) and each.kind == "tool") for each in self.decorators)
 
+    @property
+    def declared_tool(self) -> "Declared | None":
+        """Its `@tool(...)`, if that has brackets."""
+        return next((each for each in self.decorators if isinstance(each, Declared) and each.kind == "tool"), None)
+
+    @property
+    def tool_name(self) -> str:
+        given = self.declared_tool.options.get("name") if self.declared_tool else None
+        return str(given) if isinstance(given, str) else self.node.name
+
 
 @dataclass(eq=False, repr=False)
 class Class:

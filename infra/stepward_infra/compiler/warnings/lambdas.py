@@ -16,7 +16,7 @@ def handed_on_tools(project: Project) -> Iterator[Problem]:
         calls = (each for each in ast.walk(function.node) if isinstance(each, ast.Call))
         passed = {each for call in calls for each in (*call.args, *(keyword.value for keyword in call.keywords))}
         for node, found in Evaluator(function.module).references(function.node):
-            tool = project.tools.get(found.node.name) if isinstance(found, Function) and found.is_tool else None
+            tool = project.tools.get(found.tool_name) if isinstance(found, Function) and found.is_tool else None
             if tool and node in passed and tool.info.is_guarded:
                 message = f"tool {tool.info.name!r} is handed to other code, and during a run it refuses to be called"
                 fix = "have a stage ask for the calls with `asyncio.gather`, so that policy judges each"

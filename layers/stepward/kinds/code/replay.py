@@ -19,6 +19,7 @@ from stepward.journal.state import EarlierState, Lane, Run
 from stepward.kinds.code.awaits import Awaits
 from stepward.ledger import sha256
 from stepward.rules import MAX_WAIT
+from stepward.tools import as_written
 from stepward.values.frozen import freeze
 from stepward.values.plain import plain
 from stepward.workflow import Transition
@@ -61,9 +62,11 @@ class _Tools:
         self._visit = visit
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        written = as_written(name)
+
         async def call(*positional: Any, **args: Any) -> Any:
             if positional:
-                raise TypeError(f"self.tools.{name} takes its arguments by keyword")
+                raise TypeError(f"{written} takes its arguments by keyword")
             result = await self._visit.request({"kind": "calls", "calls": [{"name": name, "args": plain(args)}]})
             if result["status"] != "ok":
                 raise ToolError(result["data"]["error"])
@@ -71,7 +74,10 @@ class _Tools:
                 raise UnstoredResult(f"{name}: {result['data']['unstored']}")
             return freeze(result["data"])
 
-        return self._visit.awaits.watching(f"self.tools.{name}", call)
+        return self._visit.awaits.watching(written, call)
+
+    __getitem__ = __getattr__
+    __iter__ = None  # or Python would ask for tools 0, 1, 2...
 
 
 class Visit:

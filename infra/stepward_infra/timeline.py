@@ -8,10 +8,9 @@ from typing import Any, assert_never
 from stepward import ledger
 from stepward.errors import InvalidValue
 from stepward.formats import dumps
-from stepward.journal.facts import Fact
+from stepward.journal.facts import Ended, Fact
 from stepward.journal.memory import Happened
 from stepward.journal.reducers import REDUCERS
-from stepward.journal.state import PAUSES
 from stepward.values.jsontext import read_json
 
 
@@ -28,12 +27,34 @@ class Entry:
     inherited: bool = False
 
 
-def _call(name: str, args: Any) -> str:
+_WAITS = {
+    "approval": "for approval",
+    "reply": "for a reply",
+    "signal": "for a signal",
+    "outcome_unknown": "until someone finds out whether the call happened",
+    "breakpoint": "at a breakpoint",
+    "request": "until someone resumes it",
+    "worker": "for its worker",
+}
+_VERDICTS = {
+    "allow": "allows {}",
+    "confirm": "asks the owner to confirm {}",
+    "interrupt": "holds {} for approval",
+    "reject": "rejects {}",
+    "invalid": "finds {} invalid",
+    "violation": "forbids {}",
+}
+
+
+def arguments(args: Any) -> str:
     args = args or {}  # as a model sent them, they may be anything
     with suppress(ValueError, InvalidValue):
         args = read_json(args) if isinstance(args, str) else args
-    shown = ", ".join(f"{key}={dumps(value)}" for key, value in args.items()) if isinstance(args, dict) else dumps(args)
-    return f"{name}({shown})"
+    return ", ".join(f"{key}={dumps(value)}" for key, value in args.items()) if isinstance(args, dict) else dumps(args)
+
+
+def _call(name: str, args: Any) -> str:
+    return f"{name}({arguments(args)})"
 
 
 def _calls(calls: Iterable[Happened]) -> str:
@@ -42,6 +63,13 @@ def _calls(calls: Iterable[Happened]) -> str:
 
 def _because(reason: str | None) -> str:
     return f": {reason}" if reason else ""
+
+
+def _ending(fact: Ended) -> str:
+    if not (error := fact["error"]):
+        return fact["status"]
+    cause = "" if error["code"] in (fact["status"], "error") else f" ({error['code'].replace('_', ' ')})"
+    return f"{fact['status']}{cause}: {error['message']}"
 
 
 def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
@@ -87,7 +115,8 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
                 f"{each['on']['name']} ({each['on']['call_id']})" for each in fact.get("evidence", ()) if "on" in each
             ]
             on = f" on the evidence of {', '.join(dict.fromkeys(grounds))}" if grounds else ""
-            return "policy", f"{fact['decision']} {fact['name']}{on}{_because(fact.get('reason'))}"
+            verdict = _VERDICTS.get(fact["decision"], "decides on {}").format(fact["name"])
+            return "policy", f"{verdict}{on}{_because(fact.get('reason'))}"
         case "voided":
             return "policy", f"holds {fact['call_id']} back: another run reserved first" if "again_as" in fact else ""
         case "released" | "reserved_again":
@@ -111,7 +140,7 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
             cause = _because(fact["data"].get("error"))
             return "tool", f"{fact['name']} ({fact['call_id']}) may or may not have happened{cause}"
         case "waiting":
-            return "paused", f"for {fact['reason']}" if fact["reason"] in PAUSES else ""
+            return "paused", _WAITS.get(fact["reason"], "")
         case "moved":
             edge = " (goto)" if fact.get("goto") else "" if fact["edge"] == "to" else f" ({fact['edge']})"
             return "stage", f"{fact['from']} -> {fact['to']}{edge}{_because(fact.get('reason'))}"
@@ -127,7 +156,7 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
         case "branch_ended":
             return "branch", fact["outcome"].get("message", "answered")
         case "state_set":
-            return "state", dumps(fact["state"])
+            return "state", ("edited to " if fact.get("edited") else "") + dumps(fact["state"])
         case "slots_set":
             return "slots", dumps(fact["slots"])
         case "fault" | "closing":
@@ -143,8 +172,7 @@ def _line(fact: Fact) -> tuple[str, str]:  # noqa: C901 - one case for each fact
         case "erased":
             return "vault", "erased"
         case "ended":
-            error = fact["error"]
-            return "end", fact["status"] + (f" ({error['code']}): {error['message']}" if error else "")
+            return "end", _ending(fact)
         case (
             "began" | "forked" | "goto_requested" | "routed" | "entered" | "branched" | "proposed" | "requested"
             | "fulfilled" | "heard" | "edge_due" | "dispatched" | "check_began" | "entry_failed"

@@ -160,6 +160,7 @@ def test_an_idempotent_tool_is_tried_again_and_in_the_end_is_unknown(shared, fau
     ]
     run = shared.run(script(call("charge", amount=1), tools={"charge": fault}))
     assert (run.paused_for, len(shared.calls("charge", run.run_id))) == ("outcome_unknown", limits.TOOL_ATTEMPTS)
+    assert run.tool_results[0]["tries"] == limits.TOOL_ATTEMPTS
 
 
 def test_each_call_has_its_own_idempotency_key(shared):

@@ -119,7 +119,8 @@ def test_a_run_cancelled_between_policys_record_and_its_grant_never_runs_the_too
 def test_a_run_cancelled_while_its_tool_runs_records_the_result_and_stops(shared, tmp_path):
     run = shared.start(script(call("slow", file=str(tmp_path / "go")), call("pay", amount=1)))
     until(lambda: shared.calls("slow"))
-    assert shared.client().cancel(run.run_id)["status"] == "running"
+    view, (row,) = shared.client().cancel(run.run_id), shared.client().request("GET", "/runs?limit=1")["runs"]
+    assert [(each["status"], each["requested"]) for each in (view, row)] == [("running", "cancel")] * 2
     with refused(409, "call_in_flight"):
         shared.client().resolve(run.run_id, "c3_0", happened=False)
     (tmp_path / "go").touch()

@@ -185,7 +185,7 @@ def test_a_restart_that_enters_a_stage_afresh_needs_its_effects_acknowledged(ben
         assert (code, f"could repeat pay ({first_call(run)}):" in message) == ("effect_would_repeat", True)
     assert len(run.resume(first_call(run)).finish().ran) == 2
     accepted = {"type": "acknowledged", "call_id": first_call(run), "name": "pay", "amounts": {}, "counted": True}
-    assert run.facts("acknowledged") == [accepted]
+    assert run.facts("acknowledged") == [accepted | {"args": run.tool_results[0]["args"]}]
     fork = run.fork(0, *(result["call_id"] for result in run.tool_results))
     assert fork.run.ran["pay"] == {"count": 2, "totals": {"amount": "10"}}
     assert run.run.ran["pay"] == {"count": 2, "totals": {"amount": "10"}}

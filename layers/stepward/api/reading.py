@@ -3,7 +3,7 @@
 import codecs
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 from botocore.exceptions import ClientError
@@ -23,6 +23,7 @@ from stepward.kinds import KINDS
 from stepward.limits import ANSWER_BYTES
 from stepward.storage.aws import MISSING, Aws, error_code
 from stepward.storage.cache import Recent
+from stepward.storage.family import Family
 from stepward.storage.lists import Lists, Name, Row, row_of
 from stepward.storage.runs import Runs
 from stepward.views import responses
@@ -122,13 +123,23 @@ class Reader:
         return {"text": text, "next": offset + used if offset + len(data) < size else None}
 
     def runs(
-        self, caller: Caller, filters: dict[str, str | None], cursor: str, limit: int, key: str | None = None
+        self,
+        caller: Caller,
+        filters: dict[str, str | None],
+        cursor: str,
+        limit: int,
+        key: str | None = None,
+        family: str | None = None,
     ) -> responses.Runs:
         """A page may be short, or empty, and still have a next."""
         found, last = list[responses.RunSummary](), None
         likely = max(limit, _ROWS_READ // 4) if any(filters.values()) else limit
-        if key:
-            rows = self._keyed(caller, filters["workflow"], key, cursor)
+        if family:
+            members = Family(self._aws, self.load(caller, family).root).members()
+            rows = _listed(caller, map(self._journal.load, members), cursor)
+            filters = {**filters, "key": key}
+        elif key:
+            rows = _listed(caller, self._keyed(caller, filters["workflow"], key), cursor)
         else:
             rows = self._rows(caller, "runs", cursor, likely, filters["principal"])
         for count, row in enumerate(rows, 1):
@@ -181,9 +192,12 @@ class Reader:
             return (row for row in lists.of(caller.principal, before=cursor) if row.get("tenant", "") == caller.tenant)
         return lists.of(principal, before=cursor) if principal else lists.newest(name, before=cursor, wanted=wanted)
 
-    def _keyed(self, caller: Caller, workflow: str | None, key: str, cursor: str) -> Iterator[Row]:
+    def _keyed(self, caller: Caller, workflow: str | None, key: str) -> list[Run]:
         if not workflow:
             raise BadInput("invalid_request", "workflow: a key is looked for in one workflow, so name it")
-        family = filter(caller.sees, runs_with(self._aws, self._journal, workflow, key, caller.tenant))
-        rows = sorted(map(row_of, family), key=lambda row: row["ordered"], reverse=True)
-        return (row for row in rows if row["ordered"] < (cursor or "~"))
+        return runs_with(self._aws, self._journal, workflow, key, caller.tenant)
+
+
+def _listed(caller: Caller, family: Iterable[Run], cursor: str) -> Iterator[Row]:
+    rows = sorted(map(row_of, filter(caller.sees, family)), key=lambda row: row["ordered"], reverse=True)
+    return (row for row in rows if row["ordered"] < (cursor or "~"))

@@ -13,6 +13,7 @@ from stepward.api.starts import Starts
 from stepward.api.steering import Steering
 from stepward.journal.facts import Pause
 from stepward.journal.state import RunStatus
+from stepward.views.workflow import workflow_view
 
 Key = Annotated[str | None, Header(alias="idempotency-key", min_length=1, max_length=256)]
 Relayed = Annotated[
@@ -44,10 +45,11 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         limit: Limit = 50,
         key: Annotated[bodies.BusinessKey | None, Query(description="A business key. Needs `workflow`.")] = None,
         principal: Annotated[str | None, Query(min_length=1, max_length=256, description="Whose runs.")] = None,
+        family: Annotated[str | None, Query(max_length=100, description="A run's id: it, and all its forks.")] = None,
     ) -> Reply:
         """List runs, newest first."""
         filters = {"workflow": workflow, "status": status, "paused_for": paused_for, "principal": principal}
-        return reply(reader.runs(app.caller, filters, cursor, limit, key))
+        return reply(reader.runs(app.caller, filters, cursor, limit, key, family))
 
     @app.endpoint("GET", "/runs/<run_id>", "Run")
     def show_run(
@@ -75,15 +77,15 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         """Show the graph that a run is pinned to. Needs `operator` or `approver`: it holds the instructions."""
         caller = app.caller
         caller.require("approver" if "approver" in caller.rights else "operator")
-        graph = manifests.get(reader.load(caller, run_id).manifest).graph
-        return reply({"definition": graph.definition, "graph": graph.to_json()})
+        return reply(workflow_view(manifests.get(reader.load(caller, run_id).manifest)))
 
     @app.endpoint("GET", "/workflows", "Workflows")
     def list_workflows() -> Reply:
         """List the deployed workflows. Only `operator` and `approver` are shown their graphs."""
-        whole, graphs = app.caller.sees_all, {name: each.graph for name, each in manifests.deployed.items()}
+        whole = app.caller.sees_all
         shown = {
-            name: {"definition": g.definition, "graph": g.to_json() if whole else {}} for name, g in graphs.items()
+            name: workflow_view(each) if whole else {"definition": each.graph.definition, "graph": {}}
+            for name, each in manifests.deployed.items()
         }
         return reply({"workflows": shown})
 

@@ -38,6 +38,15 @@ class OutputSpec(TypedDict):
     shape: Json
 
 
+class About(TypedDict, total=False):
+    """For people: no Lambda decides anything by it."""
+
+    #: The JSON Schema of `State`.
+    context: Json
+    #: For each tool with effects, the lines of its exposure report by their headings.
+    exposure: dict[str, dict[str, list[str]]]
+
+
 @dataclass(frozen=True)
 class Manifest:
     """Mappings by stage are keyed by its name; a branch of a `Parallel` is "stage.branch"."""
@@ -58,13 +67,15 @@ class Manifest:
     signals: dict[str, OutputSpec] = field(default_factory=dict)
     #: Of `State`.
     vaulted: Marks | None = None
+    about: About = field(default_factory=lambda: About())
 
     @cached_property
     def text(self) -> str:
         data = {each.name: getattr(self, each.name) for each in fields(self)}
-        # The first release refuses a field that it lacks.
+        # The first release refuses a field that it lacks, but not one inside the graph.
         data = {name: value for name, value in data.items() if value or name not in ("signals", "vaulted")}
-        return json.dumps({"v": FORMAT, **data, "graph": self.graph.to_json()}, separators=(",", ":"))
+        graph = {**self.graph.to_json(), "about": data.pop("about")}
+        return json.dumps({"v": FORMAT, **data, "graph": graph}, separators=(",", ":"))
 
     @cached_property
     def digest(self) -> str:
@@ -81,6 +92,6 @@ class Manifest:
     def parse(cls, text: str) -> Self:
         data = upcast("manifest", json.loads(text))
         del data["v"]
-        manifest = cls(**{**data, "graph": Graph.from_json(data["graph"])})
+        manifest = cls(**{**data, "graph": Graph.from_json(data["graph"]), "about": data["graph"].get("about", {})})
         manifest.__dict__["text"] = text  # its digest is that of the stored bytes, whichever release wrote them
         return manifest

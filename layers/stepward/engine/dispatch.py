@@ -33,13 +33,15 @@ def take_in(step: Step, outcomes: Outcomes) -> None:
         elif outcome["state"] == "crowded_out":  # a new id, since its grant is closed for good
             step.add({"type": "voided", "call_id": call["id"], "again_as": f"{call['id']}-again"})
         elif outcome["state"] == "done":
-            _finished(step, call, outcome["finished"])
+            _finished(step, call, outcome["finished"], outcome.get("tries"))
 
 
-def _finished(step: Step, call: Call, outcome: Finished) -> None:
+def _finished(step: Step, call: Call, outcome: Finished, tries: int | None) -> None:
     status, data = outcome["status"], outcome["data"]
     if status == "unknown":
         unknown = only(OutcomeUnknown, result_of(call, "error", data))
+        if tries:
+            unknown["tries"] = tries
         return step.add({**unknown, "type": "outcome_unknown", "amounts": call["amounts"]})
     fact = result_of(call, status, data)
     fact["ms"] = outcome.get("ms", 0)

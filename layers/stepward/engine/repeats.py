@@ -55,7 +55,7 @@ def acknowledge(draft: Draft, at_risk: Effects, named: Sequence[str], history: I
     known = effects(history)
     for call_id, effect in at_risk.items():
         fact = Acknowledged(type="acknowledged", call_id=call_id, name=effect["name"], amounts=effect["amounts"])
-        fact.update({name: effect[name] for name in ("undo", "undoes") if name in effect})  # type: ignore[typeddict-item]
+        fact.update({name: effect[name] for name in ("args", "undo", "undoes") if name in effect})  # type: ignore[typeddict-item]
         draft.add({**fact, "amounts": {}, "counted": True} if call_id in known else fact)
 
 

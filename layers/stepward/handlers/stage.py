@@ -1,6 +1,7 @@
 """The stage Lambda: runs a stage's own code, and the workflow's reducers and state validators."""
 
 from importlib import import_module
+from traceback import walk_tb
 from typing import Any, cast
 
 from stepward import trace
@@ -73,11 +74,18 @@ def propose(step: Step, workflow: Any, sealer: Sealer, service: str) -> Proposed
             proposal["state"] = checked_state(step.manifest, workflow, proposal["state"], sealer)
     except (Exception, SystemExit) as error:
         trace.log_exception(service, "stage_failed", step.run.run_id, error)
-        message = sealer.seal(f"stage {step.lane.key!r} raised {type(error).__name__}: {error}")
+        message = sealer.seal(f"stage {step.lane.key!r} raised {type(error).__name__}: {error}") + _where(error)
         if not progress:
             return {"type": "fault", "code": "error", "message": message}
         proposal = FallingBack(**progress, kind="fallback", edge="on_error", message=message)
     return {"type": "proposed", "proposal": proposal}
+
+
+def _where(error: BaseException) -> str:
+    """The last line of the project's own code that it passed through."""
+    lines = [(frame.f_globals.get("__name__", ""), line) for frame, line in walk_tb(error.__traceback__)]
+    own = [(module, line) for module, line in lines if module.startswith(("state_machines.", "functions."))]
+    return "".join(f" (in {module}, line {line})" for module, line in own[-1:])
 
 
 def _settle(step: Step, workflow: Any, value: Any) -> Settled:

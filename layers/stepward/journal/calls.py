@@ -149,6 +149,8 @@ class Outcome(TypedDict):
     deadline: NotRequired[float]
     #: Of a "done" one.
     finished: NotRequired[Finished]
+    #: Of a "done" one: how often it was claimed.
+    tries: NotRequired[int]
 
 
 def escalated_to(approval: Approval) -> list[str]:

@@ -173,6 +173,7 @@ class Acknowledged(_Effect):
     type: Literal["acknowledged"]
     name: str
     amounts: Amounts
+    args: NotRequired[Any]
     #: It is in this run's own history, so rules count it already.
     counted: NotRequired[bool]
 
@@ -462,6 +463,8 @@ class OutcomeUnknown(_Finished):
     type: Literal["outcome_unknown"]
     data: Any
     amounts: Amounts
+    #: How often the tool was run.
+    tries: NotRequired[int]
 
 
 class ToolResult(_Finished, _Steering, _Effect):

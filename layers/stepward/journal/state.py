@@ -21,6 +21,7 @@ SHAPE = 9
 
 PAUSES: tuple[Pause, ...] = get_args(Pause)
 RunStatus = Literal["running", "paused", Ending]
+Halt = Literal["cancel", "pause"]
 
 
 class Wait(TypedDict):
@@ -303,6 +304,15 @@ class Run:
     @property
     def status(self) -> RunStatus:
         return self.ending["status"] if self.ending else "paused" if self.paused_for else "running"
+
+    @property
+    def requested(self) -> Halt | None:
+        """What someone has asked for, and the run has yet to do."""
+        if self.ending:
+            return None
+        if self.cancelling or (self.closing and self.closing["status"] == "cancelled"):
+            return "cancel"
+        return "pause" if self.paused_by and not self.closing and self.paused_for != "request" else None
 
     @property
     def standing(self) -> str:

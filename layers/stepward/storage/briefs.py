@@ -20,7 +20,7 @@ from stepward.storage.aws import Aws
 from stepward.views.sizes import LONG_BYTES, Unread, as_excerpt, sent_bytes
 
 _MAY_BE_LONG = ("text", "name", "args", "data")
-_SHORT = ("type", "branch", "files", "n", "call_id", "status", "handoff", "unstored")
+_SHORT = ("type", "branch", "files", "n", "call_id", "status", "handoff", "unstored", "tries")
 
 
 class Cut(TypedDict):

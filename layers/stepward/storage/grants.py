@@ -127,9 +127,11 @@ class Grants:
 
     def outcome(self, grant: Json) -> Outcome:
         """Of a grant that is done or closed."""
+        tries = grant["attempts"]
         if grant["phase"] == "done":
-            return {"state": "done", "finished": json.loads(self._aws.unspill("outcome", grant))}
-        if not grant["attempts"]:
+            return {"state": "done", "finished": json.loads(self._aws.unspill("outcome", grant)), "tries": tries}
+        if not tries:
             return {"state": "crowded_out" if "crowded_out" in grant else "void"}
         status: Finish = "error" if grant["effect"] == "read" else "unknown"
-        return {"state": "done", "finished": {"status": status, "data": {"error": "the tool crashed or timed out"}}}
+        finished = Finished(status=status, data={"error": "the tool crashed or timed out"})
+        return {"state": "done", "finished": finished, "tries": tries}

@@ -70,6 +70,8 @@ def summary(run: Run, *, parked_at: float | None = None) -> Listing | None:
     if not run.exists:
         return None
     row = only(Listing, {**vars(run), "stage": run.main.stage, "status": run.status, "paused_for": run.paused_for})
+    if run.requested:
+        row["requested"] = run.requested
     if not run.key:
         del row["key"]
     if not run.tenant:

@@ -32,7 +32,7 @@ def activity_view(run: Run, finished: Collection[str] = (), asking: bool = False
         view["items"] = {"done": len(items["answers"]), "count": items["count"]}
     if run.main.awaits("undo"):
         view["undoing"] = True
-    if run.cancelling or (run.closing and run.closing["status"] == "cancelled"):
+    if run.requested == "cancel":
         view["cancelling"] = True
     return view
 

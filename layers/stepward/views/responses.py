@@ -7,7 +7,7 @@ from typing_extensions import TypedDict  # before Python 3.12, pydantic reads on
 from stepward.formats import Json
 from stepward.journal.calls import Ballot, Status
 from stepward.journal.facts import Pause, WaitReason
-from stepward.journal.state import RunStatus
+from stepward.journal.state import Halt, RunStatus
 
 
 class Problem(TypedDict):
@@ -74,6 +74,8 @@ class ToolResult(TypedDict):
     """How many of the run's `messages` came before this result."""
     idempotency_key: NotRequired[str | None]
     """What the tool was given. Only while unresolved."""
+    tries: NotRequired[int]
+    """How often the tool was run. Only while unresolved."""
     unstored: NotRequired[bool]
     """The call happened, but `data` only says why its result could not be kept."""
     truncated: NotRequired[bool]
@@ -149,6 +151,8 @@ class RunSummary(TypedDict):
     created_at: str
     status: RunStatus
     paused_for: Pause | None
+    requested: NotRequired[Halt]
+    """It has been asked to stop, and has not yet."""
     key: NotRequired[str]
     """The business key."""
     tenant: NotRequired[str]
@@ -225,9 +229,21 @@ class BodyPart(TypedDict):
     """The `offset` of the next part, in bytes."""
 
 
+class Schemas(TypedDict):
+    """The JSON Schemas of what people may have to give a run. One that is not declared is left out."""
+
+    context: NotRequired[Json]
+    signals: dict[str, Json]
+    results: dict[str, Json]
+    """By tool, for a resolution."""
+
+
 class WorkflowGraph(TypedDict):
     definition: str
     graph: Json
+    schemas: NotRequired[Schemas]
+    exposure: NotRequired[dict[str, dict[str, list[str]]]]
+    """For each tool with effects, the lines of `stepward verify --exposure` by their headings."""
 
 
 class Workflows(TypedDict):

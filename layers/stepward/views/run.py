@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from stepward.formats import Json
 from stepward.journal.calls import Call, Subject, escalated_to
-from stepward.journal.facts import Fact
+from stepward.journal.facts import Fact, ResultFact
 from stepward.journal.fold import shown_in
 from stepward.journal.state import Run
 from stepward.ledger import timestamp
@@ -74,11 +74,29 @@ def _in_window(before: int, total: int) -> int:
     return max(0, before - max(0, total - WINDOW))
 
 
+def _result_view(run: Run, fact: ResultFact, messages_before: int) -> responses.ToolResult:
+    view = responses.ToolResult(
+        call_id=fact["call_id"],
+        name=fact["name"],
+        args=fact["args"],
+        status=fact["status"] if fact["type"] == "tool_result" else "unknown",
+        data=fact["data"],
+        messages_before=messages_before,
+    )
+    if fact["type"] == "outcome_unknown":  # one that a fork inherited is its parent's to resolve
+        own = any(call["id"] == fact["call_id"] for lane in run.lanes.values() for call in lane.calls_in("unknown"))
+        view["idempotency_key"] = idempotency_key(run.run_id, fact["call_id"]) if own else None
+        if "tries" in fact:
+            view["tries"] = fact["tries"]
+    elif fact.get("unstored"):
+        view["unstored"] = True
+    return view
+
+
 def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
     """`facts` are those of the records in `run.shown`, oldest first."""
     messages, results = list[responses.ChatMessage](), dict[int, responses.ToolResult]()
     remarks = list[responses.Remark]()
-    unresolved = {call["id"] for lane in run.lanes.values() for call in lane.calls_in("unknown")}
     for fact in facts:
         match fact["type"]:
             case "message":
@@ -92,19 +110,7 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
                     {"content": fact["text"], "messages_before": len(messages), "results_before": len(results)}
                 )
             case "tool_result" | "outcome_unknown" if not fact.get("handoff"):
-                results[fact["n"]] = shown = responses.ToolResult(
-                    call_id=fact["call_id"],
-                    name=fact["name"],
-                    args=fact["args"],
-                    status=fact["status"] if fact["type"] == "tool_result" else "unknown",
-                    data=fact["data"],
-                    messages_before=len(messages),
-                )
-                if fact["type"] == "outcome_unknown":  # one that a fork inherited is its parent's to resolve
-                    own = fact["call_id"] in unresolved
-                    shown["idempotency_key"] = idempotency_key(run.run_id, fact["call_id"]) if own else None
-                elif fact.get("unstored"):
-                    shown["unstored"] = True
+                results[fact["n"]] = _result_view(run, fact, len(messages))
     for result in results.values():
         result["messages_before"] = _in_window(result["messages_before"], len(messages))
     for remark in remarks:
@@ -137,6 +143,8 @@ def run_view(run: Run, facts: Iterable[Fact]) -> responses.Run:
         "seq": run.seq,
         "ledger_head": run.head,
     }
+    if run.requested:
+        view["requested"] = run.requested
     if run.key:
         view["key"] = run.key
     if run.tenant:

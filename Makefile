@@ -107,6 +107,11 @@ lock:
 chaos: setup
 	STEPWARD_CHAOS=all $(BIN)/pytest -q -n 2 -rP tests/durability/test_chaos.py tests/payables/test_chaos.py --show-capture=stdout
 
+# Every scenario in the repository, recorded, replayed and written as a scenario. `make test` runs a seeded share.
+.PHONY: test-replay
+test-replay: setup
+	STEPWARD_REPLAY=all $(BIN)/pytest -q -n 2 tests/replay/test_every_scenario.py
+
 # Opt-in: mutation testing of the code that judges, approves, dispatches and restarts.
 .PHONY: mutate
 mutate: setup

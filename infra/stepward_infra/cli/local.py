@@ -14,6 +14,7 @@ from stepward.errors import StepwardError
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import DEV_FILE, DEV_PORT, BusinessKey, Files, parse_files, parse_json
+from stepward_infra.cli.edits import Edits
 
 if TYPE_CHECKING:
     from stepward.hooks import HookEvent
@@ -85,12 +86,16 @@ def run(
                     recording.record(cloud, local, record)
             for refusal in local.refusals:
                 display.warn(f"a vote of the scenario was refused: {refusal}")
-            view, usage = local.view, local.usage
+            view, usage, unmet = local.view, local.usage, local.unmet
     if as_json:
         display.print_json({**view, "usage": usage})
     else:
         display.print_run(view, conversation=False, hints=False)
         print("  usage: " + ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in usage.items()))
+    for line in unmet:
+        display.warn(one_line(line))
+    if scenario.expect:
+        raise typer.Exit(1 if unmet else 0)
     display.exit_for(view)
 
 
@@ -172,6 +177,8 @@ def dev(
 ) -> None:
     """Serve the local cloud's API and the web console on loopback, until interrupted. Its runs last as long as it does.
 
+    Edited files are deployed as they are saved. Open runs finish on the files that they began with.
+
     Example: stepward dev --scenario events/scenarios/refund.yaml
     """
     from stepward_infra.console.server import Console
@@ -192,7 +199,7 @@ def dev(
         }
         print(json.dumps(data) if as_json else line, file=stdout, flush=True)
 
-    stdout = sys.stdout
+    stdout, edits = sys.stdout, Edits(Path(), *([scenario] if scenario else []))
     with (
         reporting(as_json),
         LoopbackServer(port) as server,
@@ -207,6 +214,23 @@ def dev(
             ready = {"url": server.url, "workflows": workflows}
             line = f"Serving {', '.join(workflows)} at {server.url}\nOpen that address in a browser for the console."
             print(json.dumps(ready) if as_json else line, flush=True)
+            for files in edits:
+                _reload(cloud, scenario, files, as_json)
+
+
+def _reload(cloud: "LocalCloud", scenario: Path | None, files: list[str], as_json: bool) -> None:
+    """It writes no ASL, and no lock: that would keep the name of an invariant that was only half typed."""
+    try:
+        workflows = sorted(cloud.deploy().manifests)
+        cloud.world.default = cloud.scenario(scenario) if scenario else None
+    except Exception as error:
+        problem = str(error) if isinstance(error, StepwardError) else f"{type(error).__name__}: {error}"
+        if as_json:
+            display.print_json({"event": "reload_failed", "files": files, "error": problem}, indent=None)
+        return display.warn(f"error: {problem}\nStill serving what last worked. Save a file to try again.")
+    if as_json:
+        return display.print_json({"event": "reloaded", "files": files, "workflows": workflows}, indent=None)
+    return print(one_line(f"Reloaded {', '.join(files)}. Serving {', '.join(workflows)}"), flush=True)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from stepward import __version__
-from stepward_infra.cli import console, cost, doctor, init, local, operate, runs, static, trace, versions
+from stepward_infra.cli import console, cost, doctor, init, local, operate, replay, runs, static, trace, versions
 from stepward_infra.cli.worker import commands as worker
 
 _GROUPS: dict[str, list[Callable[..., object]]] = {
@@ -28,6 +28,7 @@ _GROUPS: dict[str, list[Callable[..., object]]] = {
         runs.approve,
         runs.deny,
         trace.trace,
+        replay.replay,
         console.console,
     ],
     "Runbooks": [worker.prompt, worker.schema],

@@ -35,7 +35,9 @@ def trace(
     if (run_id is None) == (file is None):
         raise StepwardError("give a run's id, or --file")
     send = _sender(otlp, api.as_json) if otlp is not None else None
-    records, problem = _verify(_read(file) if file else api.client.events(run_id or ""), head, offline=file is not None)
+    records, problem = verify_ledger(
+        read_ledger(file) if file else api.client.events(run_id or ""), head, offline=file is not None
+    )
     if export and not problem:
         try:
             export.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
@@ -78,7 +80,7 @@ def _sender(url: str, as_json: bool) -> Callable[[list[Record]], Json]:
     return send
 
 
-def _verify(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple[list[Record], str | None]:
+def verify_ledger(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple[list[Record], str | None]:
     """The good records, and what is wrong after them."""
     from stepward.journal.fold import fold
     from stepward.journal.state import Run
@@ -116,7 +118,7 @@ def _caveat(records: list[Record]) -> str | None:
     return "the run had failed, and may have been resumed since, so later records may exist; pass --head to be sure"
 
 
-def _read(file: Path) -> Iterator[Json]:
+def read_ledger(file: Path) -> Iterator[Json]:
     try:
         raw = file.read_bytes()
     except OSError as error:

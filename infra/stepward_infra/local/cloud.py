@@ -237,8 +237,15 @@ class LocalCloud:
         return LocalRun(self, view, scenario)
 
     def run(self, source: ScenarioSource) -> LocalRun:
-        """Play a scenario until its run ends, or waits for something that the scenario does not give."""
-        return self.start(source).play()
+        """Play a scenario until its run ends, or waits for something that the scenario does not give.
+
+        Raises:
+            AssertionError: The run does not meet the scenario's `expect`.
+        """
+        run = self.start(source).play()
+        if unmet := run.unmet:
+            raise AssertionError("\n".join(unmet))
+        return run
 
     def attach(self, run_id: str) -> LocalRun:
         """A run that was started some other way, once it is at rest."""

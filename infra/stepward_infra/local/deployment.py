@@ -7,14 +7,11 @@ from pathlib import Path
 
 from stepward.handlers.api import ApiHandler
 from stepward.handlers.base import Handler, names_in
-from stepward.handlers.hooks import HooksHandler
 from stepward.handlers.model import ModelHandler
 from stepward.handlers.policy import PolicyHandler
-from stepward.handlers.stage import StageHandler
 from stepward.handlers.sweeper import SweeperHandler
 from stepward.handlers.tool import ToolHandler
 from stepward.handlers.wait import WaitHandler
-from stepward.hooks import EVENTS, Hook
 from stepward.limits import LAMBDA_TIMEOUTS
 from stepward.models.protocol import models_in
 from stepward.settings import Settings
@@ -49,7 +46,7 @@ def deploy(
     for name, manifest in compiled.manifests.items():
         (folder / f"{name}.json").write_text(manifest.text, encoding="utf-8")
     arn = Deployment(compiled, version, settings).arn
-    machines = {name: _state_machines(name, compiled, version, arn) for name in compiled.manifests}
+    machines = {name: _machine_arn(name) for name in compiled.manifests}
     settings = replace(
         settings, manifests=str(folder), machines=machines, stage_function=arn("stage"), hooks_function=arn("hooks")
     )
@@ -77,29 +74,35 @@ def deploy(
     builders: dict[str, Callable[[Aws], Handler]] = {
         "api": ApiHandler,
         "model": model,
-        "stage": StageHandler,
+        "stage": world.stage,
         "policy": PolicyHandler,
         "wait": WaitHandler,
-        "hooks": lambda aws: HooksHandler(aws, [Hook(world.hear, EVENTS)]),
+        "hooks": world.hooks,
         "sweeper": SweeperHandler,
     }
     for name, build in builders.items():
         add(name, LAMBDA_TIMEOUTS[name], build)
     for name in {tool for stage in stages for tool in stage.tools}:
         add(f"tool:{name}", compiled.tools[name].info.timeout, tool(name))
+    for name in machines:  # last, so that a Lambda which cannot start leaves the earlier deploy as it was
+        _state_machines(name, compiled, version, arn)
     return Deployment(compiled, version, settings)
 
 
-def _state_machines(name: str, compiled: Compiled, version: int, arn: Callable[[str], str]) -> str:
+def _machine_arn(name: str) -> str:
+    return f"arn:aws:states:{REGION}:{ACCOUNT}:stateMachine:{name}"
+
+
+def _state_machines(name: str, compiled: Compiled, version: int, arn: Callable[[str], str]) -> None:
     """The Standard machine is updated. Each deploy has its own Express one, as it has its own Lambda versions."""
     names = {function: arn(function) for function in functions_of(compiled.manifests[name].graph)}
     if name in compiled.express:
         names[EXPRESS] = _state_machine(f"{name[:60]}-express-{version}", compiled.express[name], names, "EXPRESS")
-    return _state_machine(name, compiled.machines[name], names, "STANDARD")
+    _state_machine(name, compiled.machines[name], names, "STANDARD")
 
 
 def _state_machine(name: str, definition: str, arns: dict[str, str], kind: str) -> str:
-    client, machine = SharedClients().client("stepfunctions"), f"arn:aws:states:{REGION}:{ACCOUNT}:stateMachine:{name}"
+    client, machine = SharedClients().client("stepfunctions"), _machine_arn(name)
     for function, arn in arns.items():
         definition = definition.replace(f"${{{placeholder(function)}}}", arn)
     if any(each["name"] == name for each in client.list_state_machines(maxResults=1000)["stateMachines"]):

@@ -13,7 +13,7 @@ from stepward.formats import Json
 from stepward.ledger import Record
 from stepward.models.protocol import ModelRequest
 from stepward.storage.machine import execution_arn
-from stepward_infra.local import meter
+from stepward_infra.local import expectations, meter
 from stepward_infra.local.scenario import Ballot, Reply, Scenario, Signal, Step
 from stepward_infra.local.worker import act
 
@@ -38,6 +38,7 @@ class LocalRun(Mapping[str, Any]):
             self._steps["reply"] = [Reply(message=each) if isinstance(each, str) else each for each in scenario.replies]
             self._steps |= {"approval": [*scenario.approvals], "signal": [*scenario.signals]}
         self._script = (list(scenario.moves), list(scenario.reports)) if scenario else ([], [])
+        self._expect = scenario.expect if scenario else None
         self._voters = 0
         self._operator = self._client("operator")
 
@@ -211,6 +212,11 @@ class LocalRun(Mapping[str, Any]):
         """The stages that it has been in, in order."""
         moves = self.facts("moved")
         return [moves[0]["from"], *(move["to"] for move in moves)] if moves else [self.stage]
+
+    @property
+    def unmet(self) -> list[str]:
+        """How it differs from its scenario's `expect`."""
+        return list(expectations.unmet(self._expect, self.view, self.path, self.facts())) if self._expect else []
 
     @property
     def model_requests(self) -> list[ModelRequest]:

@@ -23,6 +23,7 @@ from pydantic import (
 
 from stepward.api.callers import TENANT_RULE, is_tenant
 from stepward.errors import DefinitionError, InvalidValue, StepwardError
+from stepward.journal.state import RunStatus
 from stepward.models.scripted import ScriptedModel
 from stepward.values.plain import plain
 from stepward_infra.documents import Document, explain, read_document
@@ -95,18 +96,42 @@ class Ballot(Step):
     comment: str | None = None
 
 
-class ToolScript(_Strict):
-    """Without `returns`, `error` or `raises`, the tool's real code runs."""
-
+class _Answer(_Strict):
     returns: Any = None
     #: The message of a `ToolError`.
     error: str | None = None
     #: The message of an unexpected exception.
     raises: str | None = None
+
+
+class Result(_Answer):
+    """For one call: the first with these `args`, or else the next."""
+
+    args: dict[str, Any] | None = None
+
+
+class ToolScript(_Answer):
+    """Without `returns`, `error`, `raises` or `results`, the tool's real code runs."""
+
+    results: list[Result] | None = None
     #: The Lambda dies before, or after, the tool's code.
     crash: Literal["before", "after"] | None = None
     #: For how many attempts `error`, `raises` and `crash` hold. By default, all.
     times: int | None = Field(default=None, ge=1)
+
+
+class ExpectedCall(_Strict):
+    name: str
+    args: dict[str, Any] | None = None
+
+
+class Expect(_Strict):
+    """Only what is given is compared."""
+
+    status: RunStatus | None = None
+    path: list[str] | None = None
+    calls: list[ExpectedCall] | None = None
+    result: Any = None
 
 
 class Move(_Strict):
@@ -156,6 +181,8 @@ class Scenario(_Strict):
     claims: dict[str, JsonValue] = {}
     breakpoints: list[str] = []
     model: Any = None
+    #: The model's turns for an item of a `ForEach`, by the item's text. Other items play `model`.
+    items: dict[str, Any] = {}
     replies: list[Annotated[str | Reply, PlainValidator(_reply)]] = []
     approvals: list[Annotated[Ballot, _shorthand_for("decision", "cancel")]] = []
     signals: list[Annotated[Signal, _shorthand_for("name", "expire", "cancel")]] = []
@@ -163,8 +190,9 @@ class Scenario(_Strict):
     #: For a runbook: its worker's moves, and the result of each command or predicate that it is asked to run.
     moves: list[Annotated[Move, _shorthand_for("to")]] = []
     reports: list[Annotated[Report, _shorthand_for("result")]] = []
+    expect: Expect | None = None
 
-    @field_validator("model")
+    @field_validator("model", "items")
     @classmethod
     def _script(cls, turns: Any) -> Any:
         try:
@@ -175,6 +203,10 @@ class Scenario(_Strict):
     @cached_property
     def scripted_model(self) -> ScriptedModel | None:
         return None if self.model is None else ScriptedModel(self.model)
+
+    @cached_property
+    def scripted_items(self) -> dict[str, ScriptedModel]:
+        return {item: ScriptedModel(turns) for item, turns in self.items.items()}
 
 
 def load_scenario(source: Scenario | Mapping[str, Any] | str | Path) -> Scenario:
@@ -191,7 +223,7 @@ def load_scenario(source: Scenario | Mapping[str, Any] | str | Path) -> Scenario
         lines = []
         for each in error.errors():
             parts: dict[str, Any] = {"approvals": Ballot, "tools": ToolScript, "moves": Move, "reports": Report}
-            parts |= {"replies": Reply, "signals": Signal}
+            parts |= {"replies": Reply, "signals": Signal, "expect": Expect}
             shape = parts.get(str(each["loc"][:1] and each["loc"][0]), Scenario)
             line = document.line(each["loc"])
             lines.append(f"{document.file}{f':{line}' if line else ''}: {explain(each, list(shape.model_fields))}")

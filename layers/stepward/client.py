@@ -26,13 +26,17 @@ _PASSING = (0, 429, 500, 502, 503, 504)
 
 
 class ApiError(StepwardError):
-    """The API refused a request, or could not be reached, in which case `status` is 0."""
+    """The API refused a request, or could not be reached, in which case `status` is 0.
 
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    If the request came too late, `outcome` says what happened instead.
+    """
+
+    def __init__(self, status: int, code: str, detail: str, outcome: Json | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
         self.detail = detail
+        self.outcome = outcome
 
 
 class Client:
@@ -170,9 +174,22 @@ class Client:
         """An open approval, with what a list or a run has `truncated`."""
         return self.request("GET", f"/approvals/{quote(approval_id, safe='')}")
 
-    def approve(self, approval_id: str, *, args: Mapping[str, Any] | None = None, comment: str | None = None) -> Json:
-        body = {"decision": "approve", "args": args, "comment": comment}
+    def approve(
+        self,
+        approval_id: str,
+        *,
+        args: Mapping[str, Any] | None = None,
+        comment: str | None = None,
+        ask_rules: bool = False,
+    ) -> Json:
+        """With `ask_rules`, changes that the rules reject are refused, where otherwise they would reject the run."""
+        body: Json = {"decision": "approve", "args": args, "comment": comment}
+        body |= {"ask_rules": True} if ask_rules else {}
         return self.request("POST", f"/approvals/{quote(approval_id, safe='')}", body)
+
+    def outcome(self, approval_id: str) -> Json:
+        """What has become of an approval, and of its call."""
+        return self.request("GET", f"/approvals/{quote(approval_id, safe='')}/outcome")
 
     def deny(self, approval_id: str, *, comment: str | None = None) -> Json:
         return self.request(
@@ -443,6 +460,6 @@ def parse_answer(status: int, raw: bytes, url: str) -> Json:
     if status < 300:
         return answer
     if "detail" in answer:
-        raise ApiError(status, answer.get("code", ""), answer["detail"])
+        raise ApiError(status, answer.get("code", ""), answer["detail"], answer.get("outcome"))
     hint = ": your credentials are missing, expired or not allowed to call this API" if status in (401, 403) else ""
     raise ApiError(status, "gateway", f"API Gateway answered {status} {answer.get('message', '')}{hint}")

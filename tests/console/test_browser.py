@@ -75,7 +75,9 @@ def test_start_reply_and_approve_with_an_edit(page, shared):
         expect(card).to_contain_text(text)
     press(card, "Approve")
     press(page.get_by_role("dialog"), "Approve")
-    expect(page.get_by_role("dialog")).to_contain_text("You started this run, so someone else has to decide.")
+    expect(page.get_by_role("dialog")).to_contain_text(
+        "You started or steered this run, so someone else has to decide."
+    )
     confirm(page, "Go back")
 
     page.get_by_label("Acting as").fill("finance")
@@ -198,7 +200,7 @@ def test_the_callback_page_decides_by_its_buttons(page, shared, site):
     assert run.wait().status == "completed"
     assert [(vote["by"], vote["comment"]) for vote in run.facts("vote")] == [("callback", "Fine & dandy ✓")]
     page.goto(path)
-    expect(page.get_by_role("heading")).to_have_text("This request is closed")
+    expect(page.get_by_role("heading")).to_have_text("Already approved")
     assert refusals(page) == [409]
     assert set(referrers) == {None, f"{site}/"}
 

@@ -46,11 +46,11 @@ def test_a_second_approver_sees_the_edit_and_the_results_and_one_vote_each_count
     expect(card.locator(".said > b")).to_have_text([*titles, "Find order (Order id: A-1002) gave"])
     expect(card.locator(".result").last).to_contain_text("sofa")
     expect(card.locator("details")).to_contain_text("stands for a private value")
-    for name, toast in (("ann", "You had already approved, so this did not count"), ("bo", "Approved.")):
+    for name, said in (("ann", "You had already approved, so this did not count"), ("bo", "has happened.")):
         page.get_by_label("Acting as").fill(name)
         press(card, "Approve")
         press(page.get_by_role("dialog"), "Approve")
-        expect(page.locator("#toast")).to_contain_text(toast)
+        expect(page.locator("#receipts")).to_contain_text(said)
 
 
 def test_an_unknown_outcome_is_found_on_a_phone_with_what_to_look_up(page, shared):

@@ -246,7 +246,7 @@ def _vote(api: Connection, given: str, decision: str, comment: str | None, args:
     if decision == "deny":
         run = api.client.deny(approval_id, comment=comment)
     else:
-        run = api.client.approve(approval_id, args=args, comment=comment)
+        run = api.client.approve(approval_id, args=args, comment=comment, ask_rules=bool(args))
     after = _among(run, approval_id)
     if before and after and before["voters"] == after["voters"]:
         display.warn(f"you had already approved {approval_id}, so this did not count: someone else has to approve")

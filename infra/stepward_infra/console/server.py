@@ -67,7 +67,11 @@ class Console:
         if found := _API.fullmatch(path):
             target = f"{found[1]}?{urlencode(query, quote_via=quote)}" if query else found[1]
             status, raw = self.client.send_raw(method, target, self._forwarded(headers), body)
-            parse_answer(status, raw, self.client.url)
+            try:
+                parse_answer(status, raw, self.client.url)
+            except ApiError as error:
+                if not error.outcome:
+                    raise
             return status, {"Content-Type": "application/json"}, raw
         if method == "GET" and (found := _STORY.fullmatch(path)):
             return self._story(found[1], query, headers)

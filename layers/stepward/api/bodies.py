@@ -58,6 +58,7 @@ class CallbackDecision(Body):
 
 class Decision(CallbackDecision):
     args: dict[str, Any] | None = Field(default=None, description="Changes to the approval's `editable` arguments.")
+    ask_rules: bool = Field(default=False, description="Refuse changes that the rules reject, and keep the approval.")
 
 
 class Resolve(Body):

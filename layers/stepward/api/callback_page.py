@@ -9,7 +9,8 @@ from datetime import datetime
 from typing import Any
 
 from stepward.formats import Json
-from stepward.values.visible import visible
+from stepward.values.visible import label, visible
+from stepward.views.outcomes import LINK
 
 _STYLE = """
 :root{color-scheme:light dark;--page:#f5f6f8;--card:#fff;--text:#1a202b;--soft:#59637a;--line:#dde1e9;--stop:#b3261e}
@@ -19,7 +20,7 @@ _STYLE = """
 body{margin:0;padding:6vh 16px;background:var(--page);color:var(--text);font:16px/1.5 system-ui,sans-serif}
 main{max-width:540px;margin:auto;padding:24px;background:var(--card);border:1px solid var(--line);border-radius:14px;
 overflow-wrap:anywhere}
-h1{margin:0 0 8px;font-size:24px;line-height:1.25}p{margin:0 0 8px}dt,label,.soft{color:var(--soft)}
+a{color:inherit}h1{margin:0 0 8px;font-size:24px;line-height:1.25}p{margin:0 0 8px}dt,label,.soft{color:var(--soft)}
 dl{margin:16px 0;border-top:1px solid var(--line)}
 dl div{display:grid;grid-template-columns:1fr 2fr;gap:16px;padding:10px 0;border-bottom:1px solid var(--line)}
 dd dl,dd dl div{margin:0;padding:0;border:0}dd dl div{display:flex;flex-wrap:wrap;gap:0 8px}dt,i{font-weight:400}
@@ -43,9 +44,16 @@ _ACCEPTS_HTML = re.compile(r"(^|,)\s*text/html\s*(?!\s|;\s*q=0(\.0*)?\s*(,|$))",
 _VAULT_NOTE = '<p class="soft">&lt;VAULT:…&gt; stands for a private value that is kept hidden.</p>'
 _REFUSALS = {
     "not_found": ("This link does not work", "Check that you copied all of it."),
-    "expired": ("This request has expired", "Nobody decided in time, so it can no longer be approved."),
-    "approval_closed": ("This request is closed", "It has been decided or replaced, or it has expired."),
+    "expired": ("This request has expired", "It can no longer be decided."),
+    "approval_closed": ("This request is closed", "It can no longer be decided."),
     "unavailable": ("Something went wrong", "Open the link again to see whether the request still waits for you."),
+}
+_CLOSED = {
+    "approved": "Already approved",
+    "denied": "Already denied",
+    "expired": "This request has expired",
+    "edited": "This request was replaced",
+    "replaced": "This request was replaced",
 }
 
 
@@ -58,15 +66,18 @@ def negotiated(event: Json, response: Json) -> Json:
     if not _ACCEPTS_HTML.search(accept):
         return {**response, "headers": headers}
     answer = json.loads(response["body"])
-    view = _refusal if response["statusCode"] >= 400 else _receipt if "decision" in answer else _request
-    return {**response, "headers": headers | _HEADERS, "body": _page(*view(answer))}
+    if response["statusCode"] < 400:
+        title, content = _receipt(answer) if "decision" in answer else _request(answer)
+    else:
+        title, content = _refusal(answer, pressed=event["requestContext"]["http"]["method"] == "POST")
+    return {**response, "headers": headers | _HEADERS, "body": _page(title, content)}
 
 
 def _request(approval: Json) -> tuple[str, str]:
     until = datetime.fromisoformat(approval["expires_at"])
     routine = approval["reason"] == f"{approval['name']} requires approval"
     return (
-        "Sign off?" if approval["name"] == "manual" else f"{_label(approval['name'])}?",  # a runbook's check
+        "Sign off?" if approval["name"] == "manual" else f"{label(approval['name'])}?",  # a runbook's check
         f"<p>{'This always needs a person to approve it.' if routine else _text(approval['reason'])}</p>"
         f"{_repeat(approval)}{_value(approval['args']) if approval['args'] else ''}"
         f"{''.join(map(_evidence, approval.get('evidence', ())))}"
@@ -84,7 +95,7 @@ def _repeat(approval: Json) -> str:
     if not (count := approval["already_ran"]):
         return ""
     return (
-        f'<p class="repeat">“{_text(_label(approval["name"]))}” has already happened '
+        f'<p class="repeat">“{_text(label(approval["name"]))}” has already happened '
         f"{'once' if count == 1 else f'{count} times'}, in this run or another attempt at it. "
         "Check that this is not a repeat.</p>"
     )
@@ -93,17 +104,27 @@ def _repeat(approval: Json) -> str:
 def _evidence(evidence: Json) -> str:
     found = {path or "result": value for path, value in evidence["result"].items()}
     at, shown = datetime.fromisoformat(evidence["at"]), [_value(each) for each in (evidence["args"], found) if each]
-    return (
-        f"<p>Checked against “{_text(_label(evidence['name']))}”, of {at.day} {at:%B, %H:%M} UTC.</p>{''.join(shown)}"
-    )
+    return f"<p>Checked against “{_text(label(evidence['name']))}”, of {at.day} {at:%B, %H:%M} UTC.</p>{''.join(shown)}"
 
 
 def _receipt(answer: Json) -> tuple[str, str]:
     title = "Approved" if answer["decision"] == "approve" else "Denied"
-    return title, "<p>Your decision has been recorded. You can close this page.</p>"
+    return title, f"<p><b>Your decision counted.</b></p>{_outcome(answer['outcome'])}"
 
 
-def _refusal(problem: Json) -> tuple[str, str]:
+def _outcome(outcome: Json) -> str:
+    status = outcome.get("call", {}).get("status")
+    again = '<p><a href="">See whether it has happened</a></p>' if status in ("due", "sent", "held", "unknown") else ""
+    anew = "<p>This link cannot decide the new request.</p>" if status == "waiting" else ""
+    return f"<p>{_text(outcome['text'])}</p>{again}{anew}"
+
+
+def _refusal(problem: Json, *, pressed: bool) -> tuple[str, str]:
+    if outcome := problem.get("outcome"):
+        late = '<p class="repeat">This press came too late, and changed nothing.</p>' if pressed else ""
+        twice = pressed and outcome.get("by") == [LINK]
+        first = "<p>If you pressed twice, that was your first press, and it counted.</p>" if twice else ""
+        return _CLOSED.get(outcome["event"], "This request was withdrawn"), f"{late}{_outcome(outcome)}{first}"
     title, advice = _REFUSALS.get(problem["code"], ("Nothing was decided", problem["detail"]))
     return title, f"<p>{_text(advice)}</p>"
 
@@ -116,11 +137,6 @@ def _page(title: str, content: str) -> str:
     )
 
 
-def _label(name: str) -> str:
-    words = name.replace("_", " ").strip()
-    return words[:1].upper() + words[1:]
-
-
 def _value(value: Any) -> str:
     """JSON data to any depth, with no brackets or quotes."""
     if value in (None, "", [], {}):
@@ -128,7 +144,7 @@ def _value(value: Any) -> str:
     if isinstance(value, list):
         return f"<ul>{''.join(f'<li>{_value(item)}</li>' for item in value)}</ul>"
     if isinstance(value, dict):
-        rows = (f"<div><dt>{_text(_label(name))}</dt><dd>{_value(item)}</dd></div>" for name, item in value.items())
+        rows = (f"<div><dt>{_text(label(name))}</dt><dd>{_value(item)}</dd></div>" for name, item in value.items())
         return f"<dl>{''.join(rows)}</dl>"
     return _text(value if isinstance(value, str) else json.dumps(value))
 

@@ -11,6 +11,7 @@ from botocore.exceptions import ClientError
 from stepward import ledger, trace
 from stepward.api.business_keys import runs_with
 from stepward.api.callers import Caller
+from stepward.api.outcomes import Outcomes
 from stepward.engine.approvals import find_open
 from stepward.engine.intake import routed_worker
 from stepward.errors import BadInput, FormatError, NotFound
@@ -44,6 +45,7 @@ class Reader:
     def __init__(self, aws: Aws, runs: Runs) -> None:
         self._aws, self._runs, self._journal, self._now = aws, runs, runs.journal, aws.now
         self._edits: Recent[str, list[responses.Edit]] = Recent(128)
+        self.outcomes = Outcomes(aws, runs.journal)
 
     def load(self, caller: Caller, run_id: str) -> Run:
         run = self._journal.load(run_id) if RUN_ID.fullmatch(run_id) else Run(run_id[:80])
@@ -85,7 +87,8 @@ class Reader:
 
     def approval(self, caller: Caller, approval_id: str) -> responses.Approval:
         run = self.load(caller, approval_id.partition("-")[0])
-        return fit_approval(self._approval(run, find_open(run, approval_id, self._now())[1]))
+        with self.outcomes.explaining(caller, run.run_id, approval_id):
+            return fit_approval(self._approval(run, find_open(run, approval_id, self._now())[1]))
 
     def _approval(self, run: Run, call: Subject) -> responses.Approval:
         """Only the journal has what an edit replaced. An approval's edits never change: another edit closes it."""

@@ -99,6 +99,11 @@ def add_reading_routes(app: Resolver, steering: Steering) -> None:
         """Show an open approval, with the arguments that a list or a run has truncated."""
         return reply(reader.approval(app.caller, approval_id))
 
+    @app.endpoint("GET", "/approvals/<approval_id>/outcome", "Outcome")
+    def show_outcome(approval_id: str) -> Reply:
+        """Say what has become of an approval, open or closed, and of its call."""
+        return reply(reader.outcomes.of_approval(app.caller, approval_id))
+
     @app.endpoint("GET", "/openapi.json", "")
     def show_openapi() -> Reply:
         """This document."""
@@ -118,10 +123,10 @@ def add_steering_routes(app: Resolver, steering: Steering) -> None:
         """Reply to a run that is waiting for the user."""
         return reply(steering.send(app.caller, run_id, body, key, relayed=relayed), 202)
 
-    @app.endpoint("POST", "/approvals/<approval_id>", "Run")
+    @app.endpoint("POST", "/approvals/<approval_id>", "Voted")
     def decide_approval(approval_id: str, body: bodies.Decision) -> Reply:
         """Approve, edit and approve, or deny."""
-        return reply(steering.decide(app.caller, approval_id, body.decision, body.comment, body.args))
+        return reply(steering.decide(app.caller, approval_id, body))
 
     @app.endpoint("POST", "/runs/<run_id>/resolve", "Run")
     def resolve_call(run_id: str, body: bodies.Resolve) -> Reply:

@@ -17,8 +17,7 @@ from stepward.definition.manifest import Manifest
 from stepward.engine import approvals, confirmations, operators, resolutions
 from stepward.errors import BadInput, Conflict, Forbidden, InvalidValue, NotFound
 from stepward.formats import Json, dumps
-from stepward.journal.calls import Ballot
-from stepward.journal.facts import UserMessage
+from stepward.journal.facts import UserMessage, Voted
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
@@ -77,7 +76,8 @@ class Steering:
 
         if not RUN_ID.fullmatch(run_id):
             raise NotFound("not_found", f"there is no run {run_id[:80]}")
-        run = self.runs.journal.transact(run_id, noting_waits, kind=kind, actor=caller.actor)
+        with self.reader.outcomes.explaining(caller, run_id):
+            run = self.runs.journal.transact(run_id, noting_waits, kind=kind, actor=caller.actor)
         self.machine.wake(waits)
         return run
 
@@ -175,34 +175,38 @@ class Steering:
         with self.attachments(caller, run_id, body.files) as attached:
             return self.change(caller, run_id, "message", decide)
 
-    def decide(
-        self, caller: Caller, approval_id: str, decision: Ballot, comment: str | None, edits: Json | None = None
-    ) -> responses.Run:
+    def decide(self, caller: Caller, approval_id: str, body: bodies.Decision) -> responses.Voted:
         caller.require("approver")
         if not RUN_ID.match(approval_id):
             raise NotFound("not_found", f"there is no approval {approval_id[:80]}")
-        if edits and decision == "deny":
+        if body.args and body.decision == "deny":
             raise BadInput("invalid_request", "args: only an approval can change the arguments")
+        run_id, vote = approval_id.partition("-")[0], None
 
         def decide(draft: Draft) -> None:
+            nonlocal vote
             run = draft.run
-            _, call = approvals.find_open(run, approval_id, draft.now)
+            lane, call = approvals.find_open(run, approval_id, draft.now)
             sealer = self.sealer(run)
-            text, changes = self.sealed(run, comment or "", sealer), self.sealed(run, edits, sealer)
-            ballot = approvals.Vote(approval_id, decision, caller.principal, caller.groups, text, changes)
-            vote = approvals.vote(self.runs.step(draft), ballot, self_approval=self._settings.self_approval)
-            if vote and "args" in vote:
-                request = {
-                    "op": "validate",
-                    "manifest": run.manifest,
-                    "root": run.root,
-                    "tool": call["name"],
-                    "args": vote["args"],
-                }
-                if problem := self.aws.invoke(run.versions["policy"], request).get("problem"):
-                    raise BadInput("invalid_arguments", problem)
+            text, changes = self.sealed(run, body.comment or "", sealer), self.sealed(run, body.args, sealer)
+            ballot = approvals.Vote(approval_id, body.decision, caller.principal, caller.groups, text, changes)
+            is_edit = partial(self._is_edit, run, lane.branch, call["name"], body.ask_rules)
+            step = self.runs.step(draft)
+            vote = approvals.vote(step, ballot, self_approval=self._settings.self_approval, is_edit=is_edit)
 
-        return self.change(caller, approval_id.partition("-")[0], "vote", decide)
+        with self.reader.outcomes.explaining(caller, run_id, approval_id):
+            return {**self.change(caller, run_id, "vote", decide), "counted": vote is not None}
+
+    def _is_edit(self, run: Run, branch: str, tool: str, ask_rules: bool, vote: Voted) -> bool:
+        """The run's own policy Lambda tries the edit. That of the first release only validates it."""
+        request = {"op": "validate", "manifest": run.manifest, "root": run.root, "tool": tool, "args": vote["args"]}
+        trial = {"run_id": run.run_id, "seq": run.seq, "branch": branch, "vote": vote}
+        answer = self.aws.invoke(run.versions["policy"], request | trial)
+        if "problem" in answer:
+            raise BadInput("invalid_arguments", answer["problem"])
+        if ask_rules and "rejected" in answer:
+            raise BadInput("edit_rejected", f"the rules reject these changes: {answer['rejected']}")
+        return "unchanged" not in answer
 
     def resolve(self, caller: Caller, run_id: str, body: bodies.Resolve) -> responses.Run:
         caller.require("operator")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepward.engine import reminders
@@ -146,7 +146,7 @@ def await_votes(step: Step) -> Route | None:
 def find_open(run: Run, approval_id: str, now: float) -> tuple[Lane, Subject]:
     for lane, subject in run.open_approvals():
         if subject["approval"]["approval_id"] == approval_id:
-            if now >= min(each["approval"]["until"] for each in lane.open_approvals()):
+            if now >= lane.approvals_close:
                 raise Conflict("expired", "this approval has expired")
             return lane, subject
     raise Conflict("approval_closed", f"this approval has been decided, replaced or has expired; {run.standing}")
@@ -169,8 +169,13 @@ def edited_arguments(step: Step, subject: Subject, edits: Json | None) -> Json |
     return {key: value for key, value in (proposed or {}).items() if key not in aliases} | changes
 
 
-def vote(step: Step, ballot: Vote, *, self_approval: bool) -> Voted | None:
-    """Returns the vote, unless it changes nothing."""
+def vote(
+    step: Step, ballot: Vote, *, self_approval: bool, is_edit: Callable[[Voted], bool] = lambda vote: True
+) -> Voted | None:
+    """Returns the vote, unless it changes nothing.
+
+    `is_edit` is shown a vote with new arguments before it is added. It may refuse them, or find them unchanged.
+    """
     lane, subject = find_open(step.run, ballot.approval_id, step.now)
     step, approval = step.on(lane.branch), subject["approval"]
     if step.run.is_party(ballot.by) and not (self_approval or approval["self_approval"]):
@@ -181,8 +186,6 @@ def vote(step: Step, ballot: Vote, *, self_approval: bool) -> Voted | None:
         groups = {*(need["group"] for need in approval["needs"]), *escalated_to(approval)}
         raise Forbidden("not_in_group", f"this approval is for members of {', '.join(sorted(map(str, groups)))}")
     args = edited_arguments(step, subject, ballot.args)
-    if ballot.decision == "approve" and args is None and any(each["by"] == ballot.by for each in approval["votes"]):
-        return None  # one vote each
     fact = Voted(
         type="vote",
         approval_id=ballot.approval_id,
@@ -192,7 +195,10 @@ def vote(step: Step, ballot: Vote, *, self_approval: bool) -> Voted | None:
         groups=list(ballot.groups),
         comment=ballot.comment,
     )
-    if args is not None and ballot.decision == "approve":
-        fact["args"] = args
+    if ballot.decision == "approve":
+        if args is not None and is_edit({**fact, "args": args}):
+            fact["args"] = args
+        elif any(each["by"] == ballot.by for each in approval["votes"]):
+            return None  # one vote each
     step.add(fact)
     return fact

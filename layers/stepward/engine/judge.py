@@ -15,9 +15,11 @@ from stepward.engine.verdicts import Hearing, Policy, Verdict
 from stepward.errors import InvalidValue
 from stepward.formats import Json, only
 from stepward.journal import calls as journal
-from stepward.journal.facts import Decided
+from stepward.journal.facts import Decided, Voted
 from stepward.journal.invariants import Notes
 from stepward.shapes import Shape, Validated
+from stepward.shapes.exact import digest as exact_digest
+from stepward.shapes.exact import exact
 from stepward.values.frozen import freeze
 
 
@@ -83,6 +85,18 @@ class Judge:
             if call in due and not (is_covered and verdict.notes == only(Notes, call)):
                 return False
         return True
+
+    def try_edit(self, step: Step, vote: Voted) -> Json:
+        """Whether an approver's edit is `unchanged` once validated, or why it would be `rejected`. Discard the step."""
+        call = step.lane.call(vote["call_id"])
+        validate = partial(self.validate, step.manifest, step.run.root, call["name"])
+        new, old = validate(vote["args"]), validate(call["args"])
+        if exact_digest(exact(old.values)) == exact_digest(exact(new.values)):
+            return {"unchanged": True}
+        step.add(vote)
+        self.batch(step)
+        rejections = (fact for fact in step.draft.facts if fact["type"] == "decision" and fact["decision"] == "reject")
+        return next(({"rejected": fact["reason"]} for fact in rejections), {})
 
     def _verdicts(self, step: Step, batch: list[Candidate]) -> list[tuple[Candidate, Verdict]]:
         hearing = Hearing(step, self.policy, partial(self._typed, step.manifest))

@@ -72,7 +72,10 @@ class Hearing:
             verdict.objections += [each for each in first if each.decision.kind != "confirm" or each.rule not in asking]
             verdict.objections += second
             if step.graph.tool(name).requires_approval and not verdict.of_kind("interrupt"):
-                verdict.objections += [Objection("@requires_approval", Decision.interrupt(f"{name} requires approval"))]
+                # It has no say in what may be edited, so an edit under a rule's threshold can be edited again.
+                editable = candidate.call["before_edit"]["editable"] if "before_edit" in candidate.call else ()
+                routine = Decision.interrupt(f"{name} requires approval", editable=editable)
+                verdict.objections += [Objection("@requires_approval", routine)]
             if verdict.of_kind("reject"):
                 verdict.objections = [each for each in verdict.objections if each.decision.kind == "reject"]
             if questions := verdict.of_kind("confirm"):

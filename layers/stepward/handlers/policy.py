@@ -129,11 +129,13 @@ class PolicyHandler(Handler):
         return [token for token in tokens if token not in ciphertexts]
 
     def _validate(self, event: Json) -> Json:
-        """For the API, which answers an approver's invalid edit before storing it."""
+        """For the API, which asks about an approver's edit before storing it. Nothing is written."""
         try:
-            self._judge.validate(
-                self._runs.manifests.get(event["manifest"]), event["root"], event["tool"], event["args"]
-            )
+            if "vote" in event:
+                draft = Draft(self._runs.journal.as_of(event["run_id"], event["seq"]), self.aws.now())
+                return self._judge.try_edit(self._runs.step(draft, event["branch"]), event["vote"])
+            manifest = self._runs.manifests.get(event["manifest"])  # the API of an earlier release, after a rollback
+            self._judge.validate(manifest, event["root"], event["tool"], event["args"])
         except InvalidValue as error:
             return {"problem": str(error)}
         return {}

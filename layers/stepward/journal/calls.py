@@ -163,5 +163,14 @@ def may_meet(approval: Approval, need: Need, groups: Collection[str]) -> bool:
     return need["group"] is None or need["group"] in groups or is_escalated
 
 
+def votes_lacking(approval: Approval, need: Need) -> int:
+    return max(0, need["approvers"] - sum(may_meet(approval, need, vote["groups"]) for vote in approval["votes"]))
+
+
+def is_met(approval: Approval) -> bool:
+    """Each rule that interrupted has its own number of votes, from its own group."""
+    return not any(votes_lacking(approval, need) for need in approval["needs"])
+
+
 def approval_is(subject: Subject, status: ApprovalStatus) -> bool:
     return "approval" in subject and subject["approval"]["status"] == status

@@ -168,6 +168,11 @@ class Lane:
         subjects = [self.sign_off] if self.sign_off else self.calls_in("allowed")
         return [each for each in subjects if approval_is(each, "open")]
 
+    @property
+    def approvals_close(self) -> float:
+        """The first of its open approvals to expire ends them all."""
+        return min(each["approval"]["until"] for each in self.open_approvals())
+
 
 @dataclass
 class Run:

@@ -154,6 +154,11 @@ class Journal:
             yield self._checked(item)
             head = item["prev"]
 
+    def onwards(self, run: Run, first: int) -> Iterator[ledger.Record]:
+        """A run's records from this one, as they are asked for, each checked against its own hash."""
+        items = self._items(run.run_id, first - 1, SNAPSHOT_EVERY)
+        return map(self._checked, islice(items, max(0, run.seq - first + 1)))
+
     def history(self, run_id: str, through: int | None = None) -> list[Fact]:
         """All that led to a record, by default the last, with what a fork inherited. The chain is verified."""
         records = islice(ledger.verified(self.records(run_id)), None if through is None else through + 1)

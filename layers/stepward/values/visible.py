@@ -30,3 +30,9 @@ def duration(seconds: float) -> str:
     units = (("day", 86_400), ("hour", 3600), ("minute", 60))
     unit, size = next((each for each in units if seconds % each[1] == 0), ("second", 1))
     return f"{seconds / size:g} {unit}{'' if seconds == size else 's'}"
+
+
+def label(name: str) -> str:
+    """The name of a tool or an argument, as a heading."""
+    words = name.replace("_", " ").strip()
+    return words[:1].upper() + words[1:]

@@ -9,6 +9,39 @@ from stepward.journal.calls import Ballot, Status
 from stepward.journal.facts import Pause, WaitReason
 from stepward.journal.state import Halt, RunStatus
 
+#: The first nine are an approval's. It is "overtaken" if a run has moved on by nobody's hand.
+Event = Literal[
+    "open", "approved", "denied", "edited", "replaced", "expired", "withdrawn", "cancelled", "moved",
+    "replied", "signalled", "resolved", "resumed", "overtaken",
+]  # fmt: skip
+CallStatus = Literal["waiting", "held", "due", "sent", "happened", "failed", "unknown", "not_run"]
+
+
+class CallOutcome(TypedDict):
+    name: str
+    status: CallStatus
+    """While it is "due" or "sent", ask again."""
+    args: NotRequired[Any]
+    """As they now stand, cut to 4 KB."""
+    reason: NotRequired[str]
+    """Why it was not run, or failed."""
+
+
+class Outcome(TypedDict):
+    """What has happened. A callback link gives no name, id, time, comment, arguments or reason."""
+
+    event: Event
+    text: str
+    """For people."""
+    run_id: NotRequired[str]
+    by: NotRequired[list[str]]
+    at: NotRequired[str]
+    comment: NotRequired[str]
+    """That of a denial or an edit."""
+    call: NotRequired[CallOutcome]
+    open_approval_id: NotRequired[str]
+    """The approval that the call waits for now."""
+
 
 class Problem(TypedDict):
     """RFC 9457."""
@@ -18,6 +51,8 @@ class Problem(TypedDict):
     status: int
     code: str
     detail: str
+    outcome: NotRequired[Outcome]
+    """What happened instead, if the request came too late."""
 
 
 class File(TypedDict):
@@ -185,6 +220,11 @@ class Run(RunSummary):
     """One of its own fields is an excerpt, or it has more approvals than are listed. Entries have their own mark."""
 
 
+class Voted(Run):
+    counted: bool
+    """False if the caller had approved already."""
+
+
 class Runs(TypedDict):
     runs: list[RunSummary]
     next: str | None
@@ -253,6 +293,7 @@ class Workflows(TypedDict):
 class Decided(TypedDict):
     approval_id: str
     decision: Ballot
+    outcome: NotRequired[Outcome]
 
 
 class Signalled(TypedDict):

@@ -2,7 +2,7 @@
 
 import { get, post } from "./api.js";
 import { ask, choice, field, form, jsonBox, modal, readJson } from "./dialog.js";
-import { button, fill, h, toast } from "./dom.js";
+import { button, fill, h } from "./dom.js";
 import { asText, date, fields, isObject, label, sentence, status } from "./format.js";
 
 const isOpen = (run) => ["running", "paused"].includes(run.status);
@@ -182,7 +182,7 @@ function fork(run, from) {
     async send(key) {
       const body = { seq: seq.valueAsNumber, state: readJson(state, "The state") };
       location.hash = `#/runs/${(await consent.send(`/runs/${run.run_id}/fork`, body, key)).run_id}`;
-      toast("This is the new run.");
+      return { text: "This is the new run." };
     },
   });
 }

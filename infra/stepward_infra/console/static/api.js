@@ -1,10 +1,12 @@
 // Requests to the console's server, which passes those under /api on to the Stepward API.
 
 export class Problem extends Error {
-  constructor(code, detail, status = 0) {
+  /** `outcome` is what happened instead, if the request came too late. */
+  constructor(code, detail, status = 0, outcome = null) {
     super(detail);
     this.code = code;
     this.status = status;
+    this.outcome = outcome;
   }
 }
 
@@ -30,10 +32,11 @@ async function request(path, { query = {}, body, key, exact = true } = {}) {
     response = await fetch(`/console${path}?${search}`, options);
     text = await response.text();
   } catch {
-    throw new Problem("stopped", "the console's server does not answer: is `stepward` still running?");
+    const doubt = body ? " This may or may not have gone through: send it again to find out." : "";
+    throw new Problem("stopped", `the console's server does not answer: is \`stepward\` still running?${doubt}`);
   }
   const answer = exact ? parse(text) : JSON.parse(text);
-  if (!response.ok) throw new Problem(answer.code, answer.detail, response.status);
+  if (!response.ok) throw new Problem(answer.code, answer.detail, response.status, answer.outcome);
   return answer;
 }
 

@@ -2,30 +2,35 @@
 
 import { Problem, get, post } from "./api.js";
 import { ask, field, readJson } from "./dialog.js";
-import { button, fill, h, toast } from "./dom.js";
+import { button, fill, h } from "./dom.js";
 import { asText, count, fields, isObject, label, sentence, span } from "./format.js";
+import { inline, receipt, refusal } from "./outcome.js";
 
 const HOUR = 3_600_000;
 const REFUSALS = new Map([
-  ["self_approval", "You started this run, so someone else has to decide."],
-  ["approval_closed", "This request is closed: someone has decided or changed it, or its time ran out."],
-  ["expired", "The time to decide has run out."],
+  ["self_approval", "You started or steered this run, so someone else has to decide."],
   ["forbidden", "You do not have the right to decide approvals."],
 ]);
 
 /** A runbook's `manual` check comes as a call of that name. */
 const subject = ({ name }) => (name === "manual" ? "Sign-off" : label(name));
+const named = ({ name, args }) => (inline(args) ? `${label(name)} (${inline(args)})` : label(name));
+
+async function decide(approval, how, refresh, typed) {
+  try {
+    // Nobody decides on an excerpt, or edits one.
+    const whole = approval.truncated ? await get(`/approvals/${approval.approval_id}`) : approval;
+    confirmDecision(whole, how === "edit" && !whole.editable.length ? "approve" : how, refresh, typed);
+  } catch (error) {
+    if (!(error instanceof Problem)) throw error;
+    const kept = typed?.comment && h("p.said", h("b", "You typed"), typed.comment);
+    receipt({ tone: "bad", content: [refusal(Object.assign(error, { lead: "This request has closed." })), kept] });
+    refresh();
+  }
+}
 
 export function approvalCard(approval, refresh, { inRun = false } = {}) {
-  const decide = (how) => async () => {
-    try {
-      // Nobody decides on an excerpt, or edits one.
-      confirmDecision(approval.truncated ? await get(`/approvals/${approval.approval_id}`) : approval, how, refresh);
-    } catch (error) {
-      toast(REFUSALS.get(error.code) ?? sentence(error.message));
-      refresh();
-    }
-  };
+  const press = (how) => () => decide(approval, how, refresh);
   const routine = approval.reason === `${approval.name} requires approval`;
   return h(
     "article.card.approval",
@@ -42,9 +47,9 @@ export function approvalCard(approval, refresh, { inRun = false } = {}) {
     approval.escalated_to?.length > 0 && h("p.notice.wait", `Escalated to ${approval.escalated_to.join(" and ")}, who may now decide too.`),
     h(
       "div.buttons",
-      button("good", "Approve", decide("approve")),
-      approval.editable.length > 0 && button("", "Edit", decide("edit")),
-      button("danger", "Deny", decide("deny")),
+      button("good", "Approve", press("approve")),
+      approval.editable.length > 0 && button("", "Edit", press("edit")),
+      button("danger", "Deny", press("deny")),
     ),
     !inRun && background(approval),
   );
@@ -103,8 +108,7 @@ function conversation({ messages, tool_results, principal }) {
   }
   function result({ name, args, status, data }) {
     const outcome = { ok: "gave", unknown: "has an unknown outcome", denied: "was denied" }[status] ?? "failed";
-    const asked = isObject(args) ? Object.entries(args).map(([key, value]) => `${label(key)}: ${asText(value)}`) : [];
-    const title = `${label(name)} ${asked.length ? `(${asked.join(", ")}) ` : ""}${outcome}`;
+    const title = `${named({ name, args })} ${outcome}`;
     return h("div.said.result", { tabindex: 0 }, h("b", title), isObject(data) ? fields(data) : asText(data));
   }
   const latest = [
@@ -138,15 +142,17 @@ function editor(name, value) {
     const control = h("select", h("option", { selected: value }, "true"), h("option", { selected: !value }, "false"));
     return { name, control, read: () => control.value === "true" };
   }
-  const text = typeof value === "string" ? value : (asText(value) ?? "");
+  const text = typeof value === "string" ? value : value == null ? "" : asText(value);
   const control = text.includes("\n") ? h("textarea", { rows: 5 }) : h("input");
   control.value = text;
   const shown = control.value; // a browser changes line endings
   function read() {
     if (control.value === shown) return value;
-    if (typeof value === "string") return control.value;
+    // An amount or a date comes as text too, but emptied it is no value at all.
+    if (!control.value.trim() && (typeof value !== "string" || /^-?\d[\d.:TZ+-]*$/.test(value))) return null;
+    if (typeof value === "string" || value == null) return control.value; // the tool's own type reads it
     try {
-      return readJson(control, label(name)) ?? null;
+      return readJson(control, label(name));
     } catch (error) {
       if (isObject(value) || Array.isArray(value)) throw error;
       return control.value; // the tool's own type says what is wrong with it
@@ -155,43 +161,48 @@ function editor(name, value) {
   return { name, control, read };
 }
 
-function confirmDecision(approval, how, refresh) {
-  const { args, approval_id } = approval;
+/** `typed` is what was typed for a request that this one has replaced: a `comment`, and `changes` by name. */
+function confirmDecision(approval, how, refresh, typed = {}) {
+  const { args, approval_id, run_id } = approval;
   const editors = how === "edit" ? approval.editable.map((name) => editor(name, args[name])) : [];
   const fixed = Object.entries(args).filter(([name]) => !editors.some((each) => each.name === name));
-  const comment = h("textarea", { rows: 2, maxlength: 4000 });
+  const comment = h("textarea", { rows: 2, maxlength: 4000 }, typed.comment);
+  for (const { name, control } of editors) control.value = typed.changes?.get(name) ?? control.value;
   const [title, action, note] = {
     approve: ["Approve", "Approve", ""],
-    edit: ["Edit", "Approve with changes", "The rules check your changes again before anything happens."],
+    edit: ["Edit", "Approve with changes", "The rules check your changes first. Earlier approvals do not carry over to them."],
     deny: ["Deny", "Deny", "One denial is final."],
   }[how];
+  const changed = () => editors.filter(({ name, read }) => JSON.stringify(read()) !== JSON.stringify(args[name]));
 
   async function send() {
-    const changes = editors
-      .map(({ name, read }) => [name, read()])
-      .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(args[name]));
-    if (how === "edit" && !changes.length) throw new Problem("unchanged", "You have not changed anything yet.");
     const body = { decision: how === "deny" ? "deny" : "approve", comment: comment.value };
-    if (changes.length) body.args = Object.fromEntries(changes);
+    const edited = changed();
+    if (how === "edit") {
+      if (!edited.length) throw new Problem("unchanged", "You have not changed anything yet.");
+      Object.assign(body, { args: Object.fromEntries(edited.map(({ name, read }) => [name, read()])), ask_rules: true });
+    }
     try {
-      const open = (run) => run.pending_approvals.find((each) => each.approval_id === approval_id);
-      const before = open(await get(`/runs/${approval.run_id}`)); // the card may be older than the last vote
-      toast(outcome(how, before, open(await post(`/approvals/${approval_id}`, body))));
+      const { counted } = await post(`/approvals/${approval_id}`, body);
+      const text = counted === false ? "You had already approved, so this did not count." : "Your decision counted.";
+      return { text, run_id, follow: () => get(`/approvals/${approval_id}/outcome`).finally(refresh) };
     } catch (error) {
-      throw REFUSALS.has(error.code) ? new Problem(error.code, REFUSALS.get(error.code)) : error;
+      const draft = { comment: comment.value, changes: new Map(edited.map(({ name, control }) => [name, control.value])) };
+      throw explained(error, (next) => (dialog.close(), decide(next, how, refresh, draft)));
     } finally {
       refresh();
     }
   }
 
-  ask({
+  const asked = (value) => `Asked for: ${value == null || value === "" ? "nothing" : asText(value)}`;
+  const dialog = ask({
     title: `${title}: ${subject(approval)}`,
     content: [
       how !== "deny" && repeatWarning(approval),
       // With the focus here, and not in the comment, a phone's keyboard does not cover what is being decided.
       h("div.subject", { tabindex: -1, autofocus: how !== "edit" }, fields(Object.fromEntries(fixed))),
       edits(approval),
-      editors.map(({ name, control }) => field(label(name), control, `Asked for: ${asText(args[name]) ?? "nothing"}`)),
+      editors.map(({ name, control }) => field(label(name), control, asked(args[name]))),
       field("Comment (optional)", comment),
       note && h("p.soft", note),
     ],
@@ -201,9 +212,11 @@ function confirmDecision(approval, how, refresh) {
   });
 }
 
-function outcome(how, before, after) {
-  if (how === "deny") return "Denied.";
-  if (after && after.votes === before?.votes) return "You had already approved, so this did not count. Someone else has to.";
-  if (after) return "Your approval is recorded. Someone else still has to approve.";
-  return how === "edit" ? "Your changes and your approval are recorded." : "Approved.";
+/** A vote's refusal in an approver's words. `goOn` is given the request that has replaced this one. */
+function explained(error, goOn) {
+  const next = error.outcome?.open_approval_id;
+  if (next) error.offer = button("link", "See the new request", () => goOn({ approval_id: next, truncated: true }));
+  if (error.code === "edit_rejected") error.message += ". Nothing has changed, and the request is still open.";
+  error.message = REFUSALS.get(error.code) ?? error.message;
+  return error;
 }

@@ -2,7 +2,7 @@
 
 import { Problem, parse } from "./api.js";
 import { button, fill, h } from "./dom.js";
-import { sentence } from "./format.js";
+import { receipt, refusal } from "./outcome.js";
 
 let fieldCount = 0;
 
@@ -25,23 +25,47 @@ export function readJson(control, name) {
   }
 }
 
-/** `send` gets an idempotency key, which stays the same until it succeeds, so that trying again is safe. */
+/**
+ * `send` gets an idempotency key, which stays the same until it succeeds, so that trying again is safe.
+ * It returns what `receipt` takes, or throws a Problem. Either is shown, even if the form has left the page by then.
+ */
 export function form(content, buttons, send) {
-  const problem = h("p.problem", { role: "alert" });
+  const problem = h("div.problem", { role: "alert" });
   let key = crypto.randomUUID();
   async function onsubmit(event) {
     event.preventDefault();
     if (element.ariaBusy === "true") return;
     element.ariaBusy = "true";
     fill(problem);
+    const dialog = element.closest("dialog");
+    let interim;
+    const onclose = () => (interim = receipt({ text: `${dialog.ariaLabel} · Closing does not take it back. Still sending…`, tone: "wait" }));
+    dialog?.addEventListener("close", onclose);
     try {
-      await send(key);
+      const done = await send(key);
       key = crypto.randomUUID();
+      dialog?.close();
+      if (typeof done?.text === "string") receipt(done);
+      else if (interim) receipt({ text: `${dialog.ariaLabel} · It went through.` });
     } catch (error) {
       if (!(error instanceof Problem)) throw error;
-      fill(problem, sentence(error.message));
+      refuse(error, dialog);
     } finally {
+      dialog?.removeEventListener("close", onclose);
+      interim?.remove();
       element.ariaBusy = "false";
+    }
+  }
+  function refuse(error, dialog) {
+    fill(problem, refusal(error));
+    problem.scrollIntoView({ block: "nearest" });
+    if (dialog && !dialog.open) {
+      const reopen = button("link", "Back to what I typed", () => (kept.remove(), show(dialog)));
+      const kept = receipt({ tone: "bad", content: [h("b", dialog.ariaLabel), refusal(error)], links: reopen });
+    } else if (!dialog && (error.outcome || !element.isConnected)) {
+      // The run has moved on, so the next poll takes this form away.
+      const typed = [...element.querySelectorAll("textarea")].map(({ value }) => h("p.said", h("b", "You typed"), value));
+      receipt({ tone: "bad", content: [refusal(error), typed] });
     }
   }
   function onkeydown(event) {
@@ -51,21 +75,20 @@ export function form(content, buttons, send) {
   return element;
 }
 
-export function modal(title, ...content) {
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), content);
+function show(dialog) {
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
 }
 
+export function modal(title, ...content) {
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.open || dialog.remove() }, h("h2", title), content);
+  return show(dialog);
+}
+
 /** Ask, in a dialog, before calling `send`. The dialog closes once that succeeds. */
 export function ask({ title, content, action, tone = "primary", send }) {
   const buttons = [h(`button.${tone}`, action), button("", "Go back", () => dialog.close())];
-  const dialog = modal(
-    title,
-    form(content, buttons, async (key) => {
-      await send(key);
-      dialog.close();
-    }),
-  );
+  const dialog = modal(title, form(content, buttons, send));
+  return dialog;
 }

@@ -66,12 +66,3 @@ export function updateEach(element, items, id, draw) {
     if (element.children[index] !== child) element.insertBefore(child, element.children[index] ?? null);
   });
 }
-
-let toastTimer;
-
-export function toast(text) {
-  const element = document.getElementById("toast");
-  fill(element, text);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(element), 6000);
-}

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from stepward.formats import only
-from stepward.journal.calls import Approval, Call, Confirmation, Voter, may_meet
+from stepward.journal.calls import Call, Confirmation, Voter, is_met
 from stepward.journal.facts import CallFact, Decided, Dispatched, ResultFact, Voided, Voted
 from stepward.journal.history import excerpt
 from stepward.journal.invariants import Notes
@@ -25,7 +25,7 @@ def of_call(run: Run, lane: Lane, fact: CallFact) -> None:  # noqa: C901 - one c
                 n = run.call_count - 1
                 lane.sign_off = {"id": fact["call_id"], "n": n, "name": fact["name"], "validated": fact["args"]}
             subject = lane.subject(fact["call_id"])
-            subject["approval"] = {**fact["approval"], "status": "approved" if _is_met(fact["approval"]) else "open"}
+            subject["approval"] = {**fact["approval"], "status": "approved" if is_met(fact["approval"]) else "open"}
             subject["approval"]["args"] = fact["args"]
             subject.pop("editor", None)
         case "approval_expired":
@@ -35,7 +35,7 @@ def of_call(run: Run, lane: Lane, fact: CallFact) -> None:  # noqa: C901 - one c
         case "approval_escalated":
             approval = lane.subject(fact["call_id"])["approval"]
             approval.setdefault("escalated", []).append(fact["need"])
-            approval["status"] = "approved" if _is_met(approval) else "open"
+            approval["status"] = "approved" if is_met(approval) else "open"
         case "vote":
             _vote(run, lane, fact)
         case "confirmation_requested":
@@ -98,14 +98,6 @@ def _void(run: Run, lane: Lane, fact: Voided) -> None:
     call.pop("reserved", None)
 
 
-def _is_met(approval: Approval) -> bool:
-    """Each rule that interrupted has its own number of votes, from its own group."""
-    return all(
-        sum(may_meet(approval, need, vote["groups"]) for vote in approval["votes"]) >= need["approvers"]
-        for need in approval["needs"]
-    )
-
-
 def _vote(run: Run, lane: Lane, fact: Voted) -> None:
     approval, voter = lane.subject(fact["call_id"])["approval"], Voter(by=fact["by"], groups=fact["groups"])
     if fact["decision"] == "deny":
@@ -117,7 +109,7 @@ def _vote(run: Run, lane: Lane, fact: Voted) -> None:
         call.pop("confirmation", None)
     else:
         approval["votes"].append(voter)
-        approval["status"] = "approved" if _is_met(approval) else "open"
+        approval["status"] = "approved" if is_met(approval) else "open"
     if "args" in fact or not lane.open_approvals():
         wake(run, lane)
 

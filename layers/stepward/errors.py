@@ -1,7 +1,5 @@
 """Every exception that the kit raises on purpose. The class decides what happens next."""
 
-from collections.abc import Mapping
-
 
 class StepwardError(Exception):
     """The base of them all."""
@@ -38,13 +36,12 @@ class FormatError(StepwardError):
 class Refusal(StepwardError):
     """A request that the API turns down, leaving the run unchanged."""
 
-    #: What happened instead, if the request came too late.
-    outcome: Mapping[str, object] | None = None
-
     def __init__(self, status: int, code: str, detail: str) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
+        #: Further members of its problem document.
+        self.more: dict[str, object] = {}
 
 
 class _Fixed(Refusal):

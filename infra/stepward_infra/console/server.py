@@ -70,7 +70,7 @@ class Console:
             try:
                 parse_answer(status, raw, self.client.url)
             except ApiError as error:
-                if not error.outcome:
+                if error.code in ("unreachable", "not_stepward", "gateway"):  # the API's own refusals go on whole
                     raise
             return status, {"Content-Type": "application/json"}, raw
         if method == "GET" and (found := _STORY.fullmatch(path)):

@@ -55,9 +55,9 @@ class Outcomes:
         except Conflict as refusal:
             with suppress(NotFound, FormatError, ClientError):
                 if approval_id:
-                    refusal.outcome = self.of_approval(caller, approval_id)
+                    refusal.more["outcome"] = self.of_approval(caller, approval_id)
                 elif causes := _CAUSES.get(refusal.code):
                     caller.require_sight(run := self._journal.load(run_id))
                     latest = islice(self._journal.backwards(run), _LATEST)
-                    refusal.outcome = run_outcome(run, latest, causes, caller.principal)
+                    refusal.more["outcome"] = run_outcome(run, latest, causes, caller.principal)
             raise

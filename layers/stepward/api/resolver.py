@@ -40,10 +40,9 @@ def reply(body: Mapping[str, object], status: int = 200, content_type: str = "ap
     return Response(status, content_type, text, dict(_HEADERS))
 
 
-def problem(status: int, code: str, detail: str, outcome: Mapping[str, object] | None = None) -> Reply:
-    body: Json = {"type": f"urn:stepward:{code}", "title": HTTPStatus(status).phrase, "status": status, "code": code}
-    body |= {"detail": excerpt(detail)} | ({"outcome": outcome} if outcome else {})
-    return reply(body, status, "application/problem+json")
+def problem(status: int, code: str, detail: str, **more: object) -> Reply:
+    body = {"type": f"urn:stepward:{code}", "title": HTTPStatus(status).phrase, "status": status, "code": code}
+    return reply({**body, "detail": excerpt(detail), **more}, status, "application/problem+json")
 
 
 class Resolver(APIGatewayHttpResolver):
@@ -78,7 +77,7 @@ class Resolver(APIGatewayHttpResolver):
 
     def _problem(self, error: Exception) -> Reply:
         if isinstance(error, Refusal):
-            return problem(error.status, error.code, str(error), error.outcome)
+            return problem(error.status, error.code, str(error), **error.more)
         if isinstance(error, NotFoundError):
             return problem(404, "not_found", "there is no such route: see /openapi.json")
         if isinstance(error, RequestValidationError):

@@ -1,12 +1,10 @@
 // Requests to the console's server, which passes those under /api on to the Stepward API.
 
 export class Problem extends Error {
-  /** `outcome` is what happened instead, if the request came too late. */
-  constructor(code, detail, status = 0, outcome = null) {
+  /** `more` is the rest of the API's problem document, such as the `outcome` of a request that came too late. */
+  constructor(code, detail, status = 0, more = {}) {
     super(detail);
-    this.code = code;
-    this.status = status;
-    this.outcome = outcome;
+    Object.assign(this, more, { code, status });
   }
 }
 
@@ -22,13 +20,13 @@ export function parse(text) {
   });
 }
 
-async function request(path, { query = {}, body, key, exact = true } = {}) {
+async function request(path, { query = {}, body, key, method = body ? "POST" : "GET", exact = true } = {}) {
   const headers = { "X-Stepward-Key": session.key, "X-Stepward-Principal": encodeURIComponent(session.principal) };
   if (key) headers["Idempotency-Key"] = key;
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== "" && value != null));
   let response, text;
   try {
-    const options = { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body) };
+    const options = { method, headers, body: body && JSON.stringify(body) };
     response = await fetch(`/console${path}?${search}`, options);
     text = await response.text();
   } catch {
@@ -36,12 +34,13 @@ async function request(path, { query = {}, body, key, exact = true } = {}) {
     throw new Problem("stopped", `the console's server does not answer: is \`stepward\` still running?${doubt}`);
   }
   const answer = exact ? parse(text) : JSON.parse(text);
-  if (!response.ok) throw new Problem(answer.code, answer.detail, response.status, answer.outcome);
+  if (!response.ok) throw new Problem(answer.code, answer.detail, response.status, answer);
   return answer;
 }
 
 export const get = (path, query) => request(`/api${path}`, { query });
 export const post = (path, body, key) => request(`/api${path}`, { body, key });
+export const patch = (path, body) => request(`/api${path}`, { body, method: "PATCH" });
 export const settings = () => request("/settings");
 export const story = (runId, query) => request(`/story/${runId}`, { query, exact: false });
 

@@ -1,4 +1,4 @@
-"""`@tool(name=)`, wherever a tool's name goes. Its Lambda and its role are in `mcp/test_deploying.py`."""
+"""`@tool(name=)`, wherever a tool's name goes. Its Lambda and its role are in `cdk/test_mcp.py`."""
 
 import pytest
 

@@ -141,6 +141,8 @@ def _needs(tree: ast.Module, package: str) -> _Needs:
             names = [] if literal.startswith(".") else [literal]
         for name in names:
             top = name.partition(".")[0]
+            if name == "stepward.mcp":  # which the layer holds, but without the SDK
+                needs.required.setdefault("mcp", getattr(node, "lineno", 0))
             needs.data |= name in _FINDS_FILES or top in _FINDS_FILES
             if top in PACKAGES:
                 needs.modules.add(name)

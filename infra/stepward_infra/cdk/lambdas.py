@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import AssetHashType, Duration, Stage, Tags
+from aws_cdk import Annotations, AssetHashType, Duration, Stage, Tags
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
@@ -18,6 +18,7 @@ from stepward.ledger import sha256
 from stepward_infra.cdk.archives import digest, write_zip
 from stepward_infra.cdk.bundles import Bundler
 from stepward_infra.cdk.layer import UNZIPPED_BYTES, Layer, build_layer
+from stepward_infra.cdk.mcp import server_warnings, servers_of, token_rights
 from stepward_infra.cdk.onnx_layer import build_onnx_layer
 from stepward_infra.cdk.options import ToolProps, require
 from stepward_infra.cdk.pins import pin_function, retain
@@ -114,6 +115,11 @@ class Lambdas:
         """All of it is retained, for the runs that are still open when a deploy removes the tool."""
         source, scope = self._compiled.tools[name], Construct(self._scope, f"Tool-{name}")
         extra = [*(NETWORKING if props.vpc or props.sandbox else ()), *(() if props.sandbox else (TRACING,))]
+        servers = servers_of(self._compiled.real_tools[name])
+        require(not (servers and props.sandbox), f"the tool {name!r} calls an MCP server, so it cannot be sandboxed")
+        extra += token_rights(servers, self._rights.place)
+        for warning in server_warnings(servers):
+            Annotations.of(scope).add_warning_v2("stepward:mcpServer", warning)
         role = self._role(scope, "Role", self.tool_logs, [*self._rights.of(f"tool:{name}"), *extra])
         function = self._function(
             scope,

@@ -35,7 +35,7 @@ def model_rights(models: Iterable[object], place: Place) -> list[Statement]:
         if isinstance(model, BedrockModel):
             statements += _bedrock(model.model_id, replace(place, region=model.region or place.region))
         elif isinstance(model, OpenAIModel) and model.api_key_secret:
-            statements.append(_secret(model.api_key_secret, place))
+            statements.append(reading_secret(model.api_key_secret, place))
     return sorted({str(each): each for each in statements}.values(), key=str)
 
 
@@ -73,7 +73,7 @@ def _bedrock(model_id: str, place: Place) -> list[Statement]:
     return statements
 
 
-def _secret(name: str, place: Place) -> Statement:
+def reading_secret(name: str, place: Place) -> Statement:
     """Secrets Manager ends each ARN with six random characters, which a name or a partial ARN lacks."""
     arn = name if name.startswith("arn:") else place.arn("secretsmanager", f"secret:{name}")
     return allow("secretsmanager:GetSecretValue", *([arn] if arn == name else []), f"{arn}-??????")

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from stepward import __version__
-from stepward_infra.cli import console, cost, doctor, init, local, operate, replay, runs, static, trace, versions
+from stepward_infra.cli import console, cost, doctor, init, local, mcp, operate, replay, runs, static, trace, versions
 from stepward_infra.cli.worker import commands as worker
 
 _GROUPS: dict[str, list[Callable[..., object]]] = {
@@ -66,6 +66,7 @@ for _group, _commands in _GROUPS.items():
         _text, _examples = _help(_command)
         app.command(_command.__name__.rstrip("_"), help=_text, epilog=_examples, rich_help_panel=_group)(_command)
 app.add_typer(worker.checks, name="checks", rich_help_panel="Runbooks")
+app.add_typer(mcp.commands, name="mcp", rich_help_panel="Build")
 
 
 def _version(asked: bool) -> None:

@@ -1,12 +1,14 @@
 """Compiles a project: read and check it, prove its claims, emit ASL, prove them again on that, then import it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stepward.definition.manifest import Manifest
 from stepward.slots.encoder import ModelFiles
+from stepward.tools import Tool
 from stepward_infra.compiler import emit
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.invariants.lock import Lock
@@ -42,6 +44,8 @@ class Compiled:
     lock: Lock
     #: Those that its `OnnxExtractor`s name.
     sentence_models: frozenset[ModelFiles]
+    #: As imported.
+    real_tools: Mapping[str, Tool[..., Any]]
 
     def path(self, workflow: str) -> Path:
         return self.root / "state_machines" / f"{workflow}.asl.json"
@@ -105,6 +109,7 @@ def compile_project(root: Path) -> Compiled:
         warnings,
         imported.lock,
         imported.sentence_models,
+        imported.policy.tools,
     )
 
 

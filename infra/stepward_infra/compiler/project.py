@@ -94,10 +94,7 @@ def read_project(root: Path, file: Path | None = None) -> Project:
     everything = _files(sources.root / "state_machines", _WORKFLOW_SUFFIXES) if sources.is_project else []
     chosen = [file] if file else everything
     problems: list[Problem] = []
-    tool_files = _files(sources.root / "functions" / "tools", (".py",)) if sources.is_project else []
-    tool_modules = [sources.read(path) for path in tool_files]
-    tools = read_tools(tool_modules, problems)
-    problems += [problem for module in tool_modules for problem in module.problems]
+    tool_modules, tools = _read_tools(sources, problems)
     known = tools if sources.is_project and not any(module.problems for module in tool_modules) else None
 
     definitions = _read_python(sources, chosen, everything, problems)
@@ -125,6 +122,19 @@ def read_project(root: Path, file: Path | None = None) -> Project:
         raise CompileError(problems)
     definitions.sort(key=lambda each: each.graph.name)
     return Project(sources, definitions, tools, workflow_modules, tool_modules)
+
+
+def read_tool_files(root: Path, problems: list[Problem]) -> dict[str, ToolSource]:
+    """A project's tools, whatever state its workflows are in."""
+    return _read_tools(Sources(root, root, is_project=True), problems)[1]
+
+
+def _read_tools(sources: Sources, problems: list[Problem]) -> tuple[list[Module], dict[str, ToolSource]]:
+    files = _files(sources.root / "functions" / "tools", (".py",)) if sources.is_project else []
+    modules = [sources.read(path) for path in files]
+    tools = read_tools(modules, problems)
+    problems += [problem for module in modules for problem in module.problems]
+    return modules, tools
 
 
 def _sources(root: Path, file: Path | None) -> Sources:

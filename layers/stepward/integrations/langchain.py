@@ -4,20 +4,14 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from stepward.errors import InvalidValue
 from stepward.formats import dumps
+from stepward.integrations.arguments import WRONG_ARGUMENTS, Arguments
 from stepward.integrations.outcomes import Outcome
-from stepward.integrations.tool import PARAMETERS, WorkflowTool
+from stepward.integrations.tool import WorkflowTool
 from stepward.ledger import sha256
-
-
-class _Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    message: str | None = Field(default=None, description=PARAMETERS["message"])
-    run_id: str | None = Field(default=None, description=PARAMETERS["run_id"])
 
 
 class _Tool(BaseTool):
@@ -51,8 +45,8 @@ def mount(tool: WorkflowTool) -> BaseTool:
     return _Tool(
         name=tool.name,
         description=tool.description,
-        args_schema=_Arguments,
+        args_schema=Arguments,
         mounted=tool,
         handle_tool_error=True,
-        handle_validation_error="This tool takes only message and run_id, both as text.",
+        handle_validation_error=WRONG_ARGUMENTS,
     )

@@ -1,7 +1,7 @@
 """`as_tool`: the two things that an outer agent may do to a workflow, which are to start it and to talk to it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -119,6 +119,15 @@ def as_tool(
     return WorkflowTool(
         client, workflow, name, f"{description or f'Run {workflow}.'} {_USE}", context, timeout, confirms is True
     )
+
+
+def mcp_server(tools: Iterable[WorkflowTool]) -> Any:
+    """The official SDK's `Server`, offering these. `stepward mcp serve` runs one.
+
+    Example:
+        app = mcp_server([as_tool(client, "motor_claim")]).streamable_http_app()
+    """
+    return _adapter("mcp", "mcp", "mcp").mount(list(tools))
 
 
 def _adapter(module: str, needs: str, extra: str) -> Any:

@@ -11,10 +11,10 @@ from stepward.values.jsontext import read_json
 
 
 class Secret:
-    """`where` begins each error."""
+    """`where` begins each error. `locally` is what a run on the local cloud needs."""
 
-    def __init__(self, name: str, where: str) -> None:
-        self._name, self._where = name, where
+    def __init__(self, name: str, where: str, locally: str = "--aws-profile, or api_key_env") -> None:
+        self._name, self._where, self._locally = name, where, locally
 
     def fetch(self) -> str:
         key: Any = self._text()
@@ -36,7 +36,7 @@ class Secret:
             code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
             if status >= 500 or code == "ThrottlingException":
                 raise ModelUnavailable(f"{where} is unavailable: {code}") from None
-            fix = "check that it exists, and the role's access; a local run needs --aws-profile, or api_key_env"
+            fix = f"check that it exists, and the role's access; a local run needs {self._locally}"
             raise ModelError(f"{where} cannot be read ({code}): {fix}") from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             raise ModelUnavailable(f"{where} is out of reach: {type(error).__name__}") from None

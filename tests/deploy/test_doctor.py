@@ -18,11 +18,15 @@ from support.projects import REPO
 
 pytestmark = pytest.mark.deploy
 
+#: Its role's rights go by the tool's name, and not its function's.
+NAMED = 'from stepward import tool\n@tool(name="look_up", effect="read")\ndef other() -> None:\n    """Look."""\n'
+
 
 @pytest.fixture(scope="module")
 def account(tmp_path_factory):
     with new_account(tmp_path_factory.mktemp("account")) as account:
         releases.write(account.root, releases.support(account.root, REPO, account.model.url))
+        releases.write(account.root, {"functions/tools/named.py": NAMED})
         compile_project(account.root).write()
         account.deploy()
         yield account

@@ -1,6 +1,7 @@
 """What is deployed, and what can be found of it."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -63,14 +64,12 @@ class Deployed:
         client, found = self.client("lambda"), {}
         for resource in (each for each in self.resources if each["ResourceType"] == "AWS::Lambda::Function"):
             config = client.get_function_configuration(FunctionName=resource["PhysicalResourceId"])
-            package, _, name = config.get("Handler", "").removesuffix(".handler").rpartition(".")
-            if package != "stepward.handlers":
+            if not (named := re.match(r"Stepward (\S+) of ", config.get("Description", ""))):
                 continue
             settings = Settings.from_environment(config.get("Environment", {}).get("Variables", {}))
             if settings.service == self.deployment.name:
                 logs = config.get("LoggingConfig", {}).get("LogGroup") or f"/aws/lambda/{config['FunctionName']}"
-                name += f":{settings.tool.partition(':')[2]}" if name == "tool" else ""
-                found[name] = Function(config["FunctionArn"], config["Role"], logs, settings)
+                found[named[1]] = Function(config["FunctionArn"], config["Role"], logs, settings)
         if missing := sorted(LAMBDA_TIMEOUTS.keys() - found.keys()):
             raise DeploymentError(f"{self.deployment.name} has no {missing[0]} Lambda whose variables you may read")
         return found

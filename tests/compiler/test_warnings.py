@@ -395,3 +395,44 @@ def test_a_warning_is_silenced_where_it_stands_and_only_with_a_reason(tmp_path, 
 def test_a_template_passes_strict(cli, tmp_path, template):
     create_project(tmp_path, template)
     assert cli("compile", "--check", "--strict").exit_code == 0
+
+
+def test_effects_that_a_cancel_cannot_stop_because_they_are_in_the_clean_up(tmp_path):
+    tools = "".join(
+        f'@tool({options})\ndef {name}():\n    """It."""\n'
+        for name, options in [
+            ("hold", 'undo="free"'),
+            ("free", ""),
+            ("pay", ""),
+            ("tell", ""),
+            ("see", 'effect="read"'),
+        ]
+    )
+    flow = """
+        class Late(Workflow):
+            on_cancel = "tidy"
+            on_timeout = "tidy"
+            work = Agent("A", initial=True, tools=["hold", "free"])
+            tidy = Agent("B", tools=["tell", "free"], then="report")
+            report = Agent("C", tools=["see", "free"], then="anyway")
+            anyway = Agent("D", tools=["pay"])  # SW105
+
+        class Anyway(Workflow):
+            on_cancel = "tidy"
+            work = Agent("A", initial=True, tools=["pay"], on_approval_denied="tidy")
+            tidy = Agent("B", tools=["pay"])  # SW105
+
+        class Fee(Workflow):
+            on_cancel = "tidy"
+            work = Agent("A", initial=True, tools=["pay"])
+            tidy = Agent("B", then="charge")
+            charge = Agent("C", tools=["pay"])
+
+        class Plain(Workflow):
+            on_timeout = "tidy"
+            work = Agent("A", initial=True)
+            tidy = Agent("B", then="charge")
+            charge = Agent("C", tools=["pay"])
+    """
+    first, _ = warned(tmp_path, tools=tools, flow=flow)
+    assert first.message == "a cancel does not stop stage 'anyway' from calling pay: it is part of the clean-up"

@@ -7,7 +7,19 @@ import pytest
 from stepward import limits
 
 PROJECT = {
+    "tools": '''
+        @tool(effect="read")
+        def look() -> str:
+            """Look."""
+
+        @tool(effect="read")
+        def look_in_order(ctx: ToolContext) -> str:
+            """Look."""
+    ''',
     "flow": """
+        told = ForEach(items="bill.lines", agent=Agent("Match to {state.order}.", max_turns=1), concurrency=3)
+        tooled = ForEach(items="bill.lines", agent=Agent("Match.", tools=["look_in_order"], max_turns=1), concurrency=3)
+
         class Lines(Workflow):
             match = ForEach(items="bill.lines", agent=Agent("Match.", tools=["look"], max_turns=1), concurrency=3,
                             save_as="matches", initial=True, then="report")
@@ -15,12 +27,12 @@ PROJECT = {
             @stage()
             async def report(self):
                 return Transition.complete(self.state.matches)
-    """
+    """,
 }
 
 
-def start(bench, lines):
-    return bench.start("lines", message="", state={"bill": {"lines": lines}})
+def start(bench, lines, workflow="lines"):
+    return bench.start(workflow, message="", state={"bill": {"lines": lines}})
 
 
 def working(run):
@@ -83,8 +95,8 @@ def test_the_limit_itself_is_taken(bench):
     assert len(working(start(bench, [0] * limits.ITEMS))) == 3
 
 
-def broken_at_c(bench):
-    run = start(bench, list("abcde"))
+def broken_at_c(bench, workflow="lines"):
+    run = start(bench, list("abcde"), workflow)
     first, second, third = working(run)
     answer(run, second), answer(run, first), answer(run, third, stop="cut")  # and it has no turn left to try again
     assert run.settle().status == "failed"
@@ -101,6 +113,17 @@ def test_an_answer_is_kept_only_for_the_item_that_it_answered(bench):
     run = broken_at_c(bench)
     fork = finish(run.fork(run.run.seq, bill={"lines": list("xbc")}))
     assert (fork.result, "".join(begun(fork))) == (list("XBC"), "abcde" + "xc")
+
+
+@pytest.mark.parametrize(
+    ("workflow", "field", "again"),
+    [("told", "order", "abcde"), ("told", "note", "cde"), ("tooled", "order", "abcde"), ("lines", "order", "cde")],
+)
+def test_an_answer_is_kept_only_while_what_its_agent_could_read_is_unchanged(bench, workflow, field, again):
+    run = broken_at_c(bench, workflow)
+    fork = run.fork(run.run.seq, **{field: "PO-2"})
+    assert fork.activity["items"]["done"] == 5 - len(again)
+    assert (finish(fork).result, "".join(begun(fork))) == (list("ABCDE"), "abcde" + again)
 
 
 def test_answers_that_outgrow_the_state_stop_it_at_once(bench):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from stepward.errors import Conflict
+from stepward.errors import BadInput, Conflict
 from support.projects import call
 
 PROJECT = {
@@ -20,6 +20,14 @@ PROJECT = {
         @tool
         def release(amount: int, id: str = "none", result: dict | None = None):
             """Release."""
+
+        @tool(undo="unbook")
+        def book(amount: int) -> str:
+            """Book."""
+
+        @tool
+        def unbook(amount: int):
+            """Unbook."""
 
         @tool
         def pay(amount: int):
@@ -67,6 +75,18 @@ PROJECT = {
                 if self.state.get("retry"):
                     return Transition.to("work")
                 return Transition.complete("cleaned")
+
+        class Together(Workflow):
+            @stage(tools=["hold", "release", "book", "unbook", "pay"])
+            async def work(self):
+                import asyncio
+
+                if self.state.pays_first:
+                    await asyncio.gather(self.tools.pay(amount=1), self.tools.hold(amount=1))
+                else:
+                    await asyncio.gather(self.tools.hold(amount=1), self.tools.pay(amount=1))
+                await asyncio.gather(self.tools.hold(amount=2), self.tools.book(amount=2))
+                return Transition.complete([each.name for each in (await self.undo()).undone])
     """,
 }
 
@@ -99,6 +119,27 @@ def test_effects_are_reversed_newest_first_with_their_arguments_and_results(benc
 def test_it_stops_at_the_newest_effect_that_has_no_undo(bench):
     run = did(bench, hold(1), call("pay", amount=1), hold(2)).reply("Done.").drain()
     assert (released(run), run.send("no").result) == ([2], [["hold"], ["pay", "hold"]])
+
+
+@pytest.mark.parametrize("pays_first", [True, False])
+@pytest.mark.parametrize("resolved_last", [0, 1])
+def test_what_was_gathered_with_a_payment_stays_whichever_is_recorded_last(bench, pays_first, resolved_last):
+    run = did(bench, workflow="together", pays_first=pays_first).finish({"error": "lost"}, "unknown")
+    ids = [each["call_id"] for each in run.tool_results]
+    run.resolve(True, {}, ids[1 - resolved_last]).resolve(True, {}, ids[resolved_last]).drain({})
+    assert (released(run), run.result) == ([2], ["book", "hold"])
+
+
+def test_a_resolution_must_give_the_result_that_an_undo_would_need(bench):
+    run = did(bench).reply(hold(1)).finish({"error": "lost"}, "unknown")
+    with pytest.raises(BadInput, match="release would need id, result from what hold returned"):
+        run.resolve(True)
+    assert run.resolve(True, {"id": "h"}).reply("Done.").drain().ran[-1][1]["id"] == "h"
+
+
+def test_a_resolution_needs_no_result_for_an_undo_that_takes_only_arguments(bench):
+    run = did(bench, workflow="together", pays_first=True).finish({}).finish({"error": "lost"}, "unknown")
+    assert run.resolve(True, {}).resolve(True).drain().result == ["book", "hold"]
 
 
 def test_a_call_that_failed_is_not_reversed_and_is_not_in_the_way(bench):

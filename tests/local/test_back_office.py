@@ -199,6 +199,11 @@ def test_a_malformed_queue_is_named(tmp_path):
         set_up(root, Settings())
 
 
+def test_a_file_source_may_be_a_bucket_and_a_folder_as_in_the_construct(tmp_path):
+    root = write_project(tmp_path, files={"infra/local.py": 'FILE_SOURCES = ["a", ("b", "in/")]'})
+    assert set_up(root, Settings()).file_sources == ["a", "b/in/"]
+
+
 def test_as_tool_says_what_a_run_waits_for_until_its_clean_up_is_done(shared):
     order = as_tool(shared.client("ada"), "order")
     run_id = order("Two boxes").run_id

@@ -29,7 +29,7 @@ class _Consumer(BaseModel):
 class _Declared(BaseModel):
     model_config = ConfigDict(strict=True, alias_generator=str.upper)
 
-    file_sources: list[str] = []
+    file_sources: list[str | tuple[str, str]] = []
     queues: dict[str, _Consumer] = {}
     claims: list[str] = []
 
@@ -52,9 +52,10 @@ def set_up(root: Path, settings: Settings) -> Settings:
         f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}": each.model_dump(exclude_none=True)
         for name, each in declared.queues.items()
     }
+    folders = (each if isinstance(each, str) else "/".join(each) for each in declared.file_sources)
     return replace(
         settings,
-        file_sources=[*declared.file_sources, *settings.file_sources],
+        file_sources=[*folders, *settings.file_sources],
         queues=queues | settings.queues,
         claims=[*declared.claims, *settings.claims],
     )

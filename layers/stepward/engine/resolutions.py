@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepward.engine.step import Step, result_of
+from stepward.engine.undo import needed_of_result
 from stepward.errors import BadInput, Conflict
 from stepward.journal.calls import Call
 from stepward.journal.memory import had_effect
@@ -13,6 +14,9 @@ from stepward.journal.state import Lane, Run
 def resolve(step: Step, call_id: str, happened: bool, data: Any, by: str, seal: Callable[[Any, str], Any]) -> None:
     """A run that has ended can be resolved too: it must be, before a resume or a fork."""
     lane, call = _find(step.run, call_id)
+    if happened and data is None and (needed := needed_of_result(step, call["name"])):  # an undo is too late to ask
+        detail = f"{step.graph.undo_of(call['name'])} would need {', '.join(needed)} from what {call['name']} returned"
+        raise BadInput("invalid_result", f"to undo this call, {detail}: give that result as `data`")
     if happened and data is not None and (_is_read_by_code(lane, call) or step.graph.undo_of(call["name"])):
         data = _as_returned(step, call["name"], data)
     data = seal(data, call["name"])

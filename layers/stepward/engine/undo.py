@@ -1,6 +1,6 @@
 """`self.undo()`: reversing a run's effects, newest first. Each reversal is an ordinary call, in a batch of its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from stepward.engine.evidence import History
@@ -28,20 +28,45 @@ def advance(step: Step, history: History) -> Route | None:
     return None
 
 
-def _plan(step: Step, history: Iterable[Fact]) -> UndoPlanned:
+def _plan(step: Step, history: Sequence[Fact]) -> UndoPlanned:
     """Another run's effect is not this one's to reverse. But that run may have undone, or may stand in the way."""
-    happened = effects(history)
+    happened, batch = effects(history), _gathered(history)
     undone = {effect.get("undoes") for effect in happened.values()}
+    standing = {call_id: each for call_id, each in happened.items() if call_id not in undone and "undoes" not in each}
+    undos = {call_id: step.graph.undo_of(each["name"]) or each.get("undo") for call_id, each in standing.items()}
+    lasting = {batch[call_id] for call_id, undo in undos.items() if not undo and call_id in batch}
     plan = UndoPlanned(type="undo_planned", reversals=[], in_place=[])
-    for call_id, effect in reversed(happened.items()):
-        if call_id in undone or "undoes" in effect:
-            continue
-        call, undo = Happened(call_id=call_id, name=effect["name"]), step.graph.undo_of(effect["name"])
-        if plan["in_place"] or not (undo := undo or effect.get("undo")):
+    for call_id, effect in reversed(standing.items()):
+        call, undo = Happened(call_id=call_id, name=effect["name"]), undos[call_id]
+        if plan["in_place"] or not undo or batch.get(call_id) in lasting:
             plan["in_place"].append(call)
         elif effect["type"] == "tool_result":
             plan["reversals"].append(Reversal(**call, undo=undo, args=_arguments(step, undo, effect)))
     return plan
+
+
+def _gathered(history: Iterable[Fact]) -> dict[str, int]:
+    """The batch of each call that a body made. One batch runs side by side, so none of its calls is the newer."""
+    found: dict[str, int] = {}
+    batch = None
+    for place, fact in enumerate(history):
+        if fact["type"] in ("requested", "model_response"):
+            batch = place if fact["type"] == "requested" else None
+        elif fact["type"] == "tool_result" and batch is not None:
+            found.setdefault(fact["call_id"], batch)
+    return found
+
+
+def needed_of_result(step: Step, name: str) -> list[str]:
+    """The parameters of this tool's undo that only its result can fill."""
+    tools, undo = step.manifest.tools, step.graph.undo_of(name)
+    if undo not in tools:
+        return []
+    returns = tools[name].get("returns", {"type": "object"})
+    is_open = "properties" not in returns and returns.get("type", "object") == "object"
+    offered = [] if returns.get("type") == "null" else ["result", *returns.get("properties", ())]
+    wanted = (each for each in tools[undo]["parameters"]["properties"] if is_open or each in offered)
+    return [each for each in wanted if each not in tools[name]["parameters"]["properties"]]
 
 
 def _arguments(step: Step, undo: str, effect: ToolResult) -> Json:

@@ -1,6 +1,7 @@
 """What compiles, and is probably not what its author meant. Like the checks, these run none of the project's code.
 
 gates.py    what a proof about paths leaves open
+cancels.py  what a cancel would not stop
 data.py     a body that misreads a result or the state
 rules.py    policy that would not do what it says
 lambdas.py  what a Lambda would refuse, or lack
@@ -12,7 +13,7 @@ from dataclasses import replace
 
 from stepward_infra.compiler.problems import Problem
 from stepward_infra.compiler.project import Project
-from stepward_infra.compiler.warnings import data, gates, lambdas, rules
+from stepward_infra.compiler.warnings import cancels, data, gates, lambdas, rules
 
 _SILENCE = re.compile(r"#\s*stepward:\s*ignore\[(?P<codes>[\w\s,]*)\](?P<reason>[^#]*)")
 
@@ -22,6 +23,7 @@ def find_warnings(project: Project, imported: Iterable[Problem] = ()) -> list[Pr
     found = [*imported, *rules.check(project), *lambdas.handed_on_tools(project)]
     for definition in project.definitions:
         found += [*gates.check(definition), *data.check(project, definition), *lambdas.no_model(project, definition)]
+        found += cancels.check(definition)
     heard = (each for warning in dict.fromkeys(found) for each in _unless_silenced(project, warning))
     return sorted(heard, key=lambda warning: (warning.file, warning.line, warning.code))
 

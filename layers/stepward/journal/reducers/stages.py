@@ -61,7 +61,10 @@ def _branch(run: Run, main: Lane, fact: Branched) -> None:
 def _begin_item(run: Run, lane: Lane, fact: ItemBegan) -> None:
     """The lane keeps nothing of its last item, but its place in the machine."""
     assert run.main.items is not None
-    run.main.items["next"] = fact["index"] + 1
+    progress, place = run.main.items, f"{fact['index']}:"
+    progress["next"] = fact["index"] + 1
+    for outdated in [key for key in progress["answers"] if key.startswith(place)]:
+        del progress["answers"][outdated]
     fresh = Lane(lane.stage, lane.branch, lane.step, lane.previous_step, lane.route, entered=True)
     fresh.item, fresh.item_key, fresh.history = fact["index"], fact["key"], [{"role": "user", "text": fact["text"]}]
     vars(lane).update(vars(fresh))

@@ -6,6 +6,7 @@ from typing import Any
 
 from stepward import limits
 from stepward.engine.gates import state_field
+from stepward.engine.prompt import fill
 from stepward.engine.proposals import settle
 from stepward.engine.step import Route, Step
 from stepward.errors import InvalidValue
@@ -27,7 +28,7 @@ class ForEach(Parallel):
             return step.fall_back("on_error", str(error))
         first = list(islice(_unanswered(step, items, 0), step.stage.concurrency))
         if not first:
-            return settle(step, [_answers(step)[_began(items, index)["key"]] for index in range(len(items))])
+            return settle(step, [_answers(step)[fact["key"]] for fact in _beginnings(step, items, 0)])
         lanes = [f"{step.stage.branches[0].name}#{number}" for number in range(len(first))]
         step.add({"type": "branched", "branches": lanes, "items": len(items)})
         for lane, fact in zip(lanes, first, strict=True):
@@ -72,12 +73,23 @@ def _answers(step: Step) -> dict[str, Any]:
     return step.run.main.items["answers"] if step.run.main.items else {}
 
 
-def _began(items: list[Any], index: int) -> ItemBegan:
-    item = items[index]
-    text = item if isinstance(item, str) and item.strip() else dumps(item)  # no provider takes a blank message
-    return ItemBegan(type="item_began", index=index, key=f"{index}:{sha256(dumps(item))[:12]}", text=text)
+def _basis(step: Step) -> str:
+    """A hash of what the agent can know of the state: by its instructions, or by a tool's context."""
+    stage, state = step.on("").stage, step.run.state
+    (agent,) = stage.branches
+    if any(step.manifest.tools[name]["takes_context"] for name in agent.tools):
+        return sha256(dumps(state))
+    return sha256(fill(step.manifest.instructions.get(f"{stage.name}.{agent.name}", ""), state))
+
+
+def _beginnings(step: Step, items: list[Any], start: int) -> Iterator[ItemBegan]:
+    """An answer is kept under its key, so it stands only for the same item, place and basis."""
+    basis = _basis(step)
+    for index in range(start, len(items)):
+        item = items[index]
+        text = item if isinstance(item, str) and item.strip() else dumps(item)  # no provider takes a blank message
+        yield ItemBegan(type="item_began", index=index, key=f"{index}:{sha256(basis + dumps(item))[:12]}", text=text)
 
 
 def _unanswered(step: Step, items: list[Any], start: int) -> Iterator[ItemBegan]:
-    facts = (_began(items, index) for index in range(start, len(items)))
-    return (fact for fact in facts if fact["key"] not in _answers(step))
+    return (fact for fact in _beginnings(step, items, start) if fact["key"] not in _answers(step))

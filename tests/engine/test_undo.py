@@ -202,7 +202,7 @@ def test_a_fork_knows_what_its_parent_undid_later(bench):
     run = did(bench, hold(1), hold(2))
     before = run.run.seq
     run.reply("Done.").finish().finish({"error": "shut"}, "error")
-    with pytest.raises(Conflict, match="which undid"):
+    with pytest.raises(Conflict, match=r"which undid \w+: that stays undone"):
         run.fork(before)
     fork = run.fork(before, run.tool_results[2]["call_id"])
     assert released(fork.reply("Done.").drain()) == [1]

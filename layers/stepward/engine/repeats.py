@@ -60,5 +60,5 @@ def acknowledge(draft: Draft, at_risk: Effects, named: Sequence[str], history: I
 
 
 def _described(effect: Acknowledged | ToolResult) -> str:
-    undid = f", which undid {effect['undoes']}" if "undoes" in effect else ""
+    undid = f", which undid {effect['undoes']}: that stays undone" if "undoes" in effect else ""
     return f"{effect['name']} ({effect['call_id']}{undid})"

@@ -44,8 +44,9 @@ def test_it_replays_with_no_difference(scenario, tmp_path):
         recording = Recording(cloud.run(f"events/scenarios/{scenario.name}").ledger)
     (outcome,) = replay(root, [recording])
     assert (outcome.result, outcome.difference, outcome.stopped) == ("same", None, None)
-    if WHOLE:
-        print(scenario, outcome.not_compared, write_scenario(root, recording, root / "again.yaml"))
+    if WHOLE:  # a made-up value cannot be known to pass a Vaulted slot's validators
+        unmet = write_scenario(root, recording, root / "again.yaml")
+        assert not unmet or any("a value in the vault" in part for part in outcome.not_compared)
 
 
 def test_the_stored_runs_of_format_1_replay():

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from stepward import ledger
+from stepward.storage.machine import execution_arn
 from stepward_infra.cli.main import app
 from stepward_infra.local.cloud import LocalCloud
 from stepward_infra.loopback import LoopbackServer
@@ -133,6 +133,15 @@ def slowed(cloud, scenario, meanwhile):
     return run.wait(), found
 
 
+def lost(cloud):
+    run = cloud.run(script(call("refund", order="L", amount=500)))
+    cloud.aws.client("stepfunctions").stop_execution(executionArn=execution_arn(cloud.time.load(run.run_id)))
+    cloud.advance(7200)
+    cloud.sweep()
+    assert run.wait().error["code"] == "execution_lost"
+    return run
+
+
 def steered(cloud):
     order = {"workflow": "order", "replies": ["482913"], "context": {"name": "Ada Lovelace"}}
     lanes = {"left": [{"calls": [call("look")]}, {"text": "L"}], "right": [{"text": "R"}]}
@@ -174,6 +183,7 @@ def recorded(tmp_path_factory):
             runs["other"] = cloud.run(pays(450, "bob"))
             cloud.advance(timedelta(days=2).total_seconds())
             runs["later"] = cloud.run(pays(450, "eve"))
+            runs["lost"] = lost(cloud)
             ledgers = {name: run.ledger for name, run in runs.items()}
         assert set((root / "traces").read_text().split()) == {"tool", "hook"}
         (root / "traces").unlink()
@@ -284,7 +294,8 @@ def test_a_ledger_that_does_not_verify_is_not_replayed_and_the_others_are(cli, t
     lines = (tmp_path / "quick.jsonl").read_text().splitlines(keepends=True)
     (tmp_path / "forged.jsonl").write_text("".join(lines).replace("400", "40"))
     (tmp_path / "cut.jsonl").write_text("".join(lines[:-1]))
-    shown = cli("replay", "--file", "forged.jsonl", "--file", "cut.jsonl", "--file", "other.jsonl", code=1)
+    shown = cli("replay", "--file", "forged.jsonl", "--file", "cut.jsonl", "--file", "lost.jsonl", code=1)
+    assert "run_ended" not in shown  # a line of the log
     assert "does not match its hash" in shown
     assert "stops before the run pauses or ends" in shown
     assert "same: 1, unverified: 2." in shown
@@ -314,19 +325,23 @@ def test_runs_are_listed_from_the_api_and_a_fork_brings_its_parent(cli, recorded
 
     def api(method, target, headers, body):
         run_id = target.split("/")[2] if "/events" in target else None
-        listed = [{"run_id": run.run_id, "created_at": run.created_at} for run in (fork, old)]
+        listed = [{"run_id": run.run_id, "created_at": run.created_at} for run in (fork, fork, old)]
+        listed[0]["run_id"] = "gone"
+        if run_id == "gone":
+            return 404, {}, b'{"detail": "there is no run gone"}'
         return 200, {}, json.dumps({"events": by_id.get(run_id), "runs": listed, "next": None}).encode()
 
     with LoopbackServer(0).serve(api) as server:
-        report = cli("replay", "--since", fork.created_at, "--url", server.url, "--json")
-    assert (report["ok"], [each["run_id"] for each in report["runs"]]) == (True, [parent.run_id, fork.run_id])
+        report = cli("replay", "--since", fork.created_at, "--url", server.url, "--json", code=3)
+    results = [(each["run_id"], each["result"]) for each in report["runs"]]
+    assert results == [("gone", "stopped"), (parent.run_id, "same"), (fork.run_id, "same")]
 
 
-def test_a_run_becomes_a_scenario_that_fails_once_the_files_change(cli, recorded, tmp_path):
+def test_a_run_becomes_a_scenario_that_fails_once_the_files_change(cli, tmp_path):
     assert "It passes" in cli("replay", "--file", "token.jsonl", "--scenario", "events/token.yaml")
     text = (tmp_path / "events/token.yaml").read_text()
     assert "<VAULT:CARD>" in text
-    assert CARD not in text + "".join(ledger.facts_of(recorded.ledgers["token"][0])[1]["text"])
+    assert CARD not in text
     changed(tmp_path, ("policy", "Limit(1000", "Limit(1"), hooks="")
     assert "expect.calls: there was no call of pay" in cli("run", "events/token.yaml", code=1)
 

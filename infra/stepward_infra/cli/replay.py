@@ -70,7 +70,7 @@ def replay(
             _write(ledgers, scenario, api.as_json)
         from stepward_infra.replay import player
 
-        found, outcomes = list(ledgers.found.values()), ledgers.unverified
+        found, outcomes = list(ledgers.found.values()), ledgers.unplayed
         if found:
             outcomes += player.replay(".", found, live_model=live_model, aws_profile=aws_profile, progress=_progress)
     _report(outcomes, live_model, api.as_json)
@@ -95,11 +95,11 @@ class _Ledgers:
     since: str
     workflow: str | None
     found: dict[str, "Recording"] = field(default_factory=dict)
-    unverified: list["Outcome"] = field(default_factory=list)
+    unplayed: list["Outcome"] = field(default_factory=list)
 
     def gather(self, run_ids: list[str], files: list[Path]) -> None:
         """A fork is played from its parent, which therefore comes too."""
-        if not (run_ids or files):
+        if is_listed := not (run_ids or files):
             listed = takewhile(
                 lambda run: run["created_at"] >= self.since, self.api.client.runs(workflow=self.workflow)
             )
@@ -110,27 +110,31 @@ class _Ledgers:
         for file in files:
             self._add(str(file), read_ledger(file), is_file=True)
         for done, run_id in enumerate(run_ids, 1):
-            self._add(run_id, self.api.client.events(run_id))
+            self._fetch(run_id, is_listed=is_listed)
             _progress("read", done, len(run_ids))
         wanted = [run_id for run_id, each in self.found.items() if self._is_wanted(each)]
         for run_id in wanted:  # grows as it is walked
             if (parent := self.found[run_id].run.parent_run_id) and parent not in wanted:
                 if run_ids and parent not in self.found:
-                    self._fetch_parent(parent)
+                    self._fetch(parent, is_listed=True)
                 wanted += [parent] if parent in self.found else []
         self.found = {run_id: self.found[run_id] for run_id in wanted}
-        if not (self.found or self.unverified):
+        if not (self.found or self.unplayed):
             raise StepwardError("no run matches, so there is nothing to replay")
 
     def _is_wanted(self, recording: "Recording") -> bool:
         return recording.run.created_at >= self.since and self.workflow in (None, recording.run.workflow)
 
-    def _fetch_parent(self, run_id: str) -> None:
+    def _fetch(self, run_id: str, *, is_listed: bool) -> None:
+        """One that the user did not name may have been deleted, or be damaged. The others are still replayed."""
+        from stepward_infra.replay.outcomes import Outcome
+
         try:
             self._add(run_id, self.api.client.events(run_id))
         except ApiError as error:
-            if error.status not in (404, 410):  # the fork's own outcome says that it is missing
+            if not is_listed or error.status in (0, 401, 403):
                 raise
+            self.unplayed.append(Outcome(run_id, "", "stopped", stopped=f"its ledger cannot be read: {error}"))
 
     def _add(self, name: str, source: Iterable[Json], *, is_file: bool = False) -> None:
         from stepward_infra.replay.outcomes import Outcome
@@ -144,7 +148,7 @@ class _Ledgers:
         if recording and is_file and recording.run.status == "running":
             problem = f"record {len(records)} is missing: the ledger stops before the run pauses or ends"
         if problem or not recording:
-            return self.unverified.append(Outcome(name, "", "unverified", stopped=problem))
+            return self.unplayed.append(Outcome(name, "", "unverified", stopped=problem))
         other = self.found.setdefault(recording.run.run_id, recording)
         shorter, longer = sorted((other, recording), key=lambda each: each.run.seq)
         if longer.records[shorter.run.seq]["hash"] != shorter.run.head:
@@ -170,8 +174,8 @@ def _progress(doing: str, done: int, total: int) -> None:
 def _write(ledgers: _Ledgers, file: Path, as_json: bool) -> NoReturn:
     from stepward_infra.replay.scenarios import write_scenario
 
-    for outcome in ledgers.unverified:
-        display.fail(f"{outcome.run_id} does not verify: {outcome.stopped}", 1, as_json, lines=False)
+    for outcome in ledgers.unplayed:
+        display.fail(f"{outcome.run_id} is not replayed: {outcome.stopped}", 1, as_json, lines=False)
     parents = {each.run.parent_run_id for each in ledgers.found.values()}
     recording, *others = (each for run_id, each in ledgers.found.items() if run_id not in parents)
     if others:

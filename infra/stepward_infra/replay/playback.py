@@ -263,6 +263,8 @@ class Playback:
             self.shares_limits |= any(each["scope"] != "run" for each in event.fact.get("reserves", ()))
             if not (expected and self._is_same(expected, event)):
                 self._report(expected, event)
+            if self._live and event.fact.get("cached"):
+                self.outcome.leaves_out("turns that the stage's cache answers")
             self._ids.update(zip(expected.ids, event.ids, strict=True))
             if event.kind == "call" and (result := self.recording.results.get(expected.fact["call_id"])):
                 self._cloud.world.results[run.run_id, event.fact["call_id"]] = result

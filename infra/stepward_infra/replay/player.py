@@ -5,6 +5,7 @@ from heapq import merge
 from pathlib import Path
 
 from stepward.models.access import access
+from stepward_infra.local import output
 from stepward_infra.replay.cloud import ReplayCloud
 from stepward_infra.replay.live import ask_again
 from stepward_infra.replay.outcomes import Outcome
@@ -25,7 +26,8 @@ def replay(
 ) -> list[Outcome]:
     """The outcome of each run under the project at `root`, oldest first."""
     claims = sorted({name for each in recordings for name in each.run.claims})
-    with ReplayCloud(root, claims=claims, aws_profile=aws_profile) as cloud:
+    # The kit's logs, and whatever a model prints, stay out of the report.
+    with ReplayCloud(root, claims=claims, aws_profile=aws_profile) as cloud, output.captured([]):
         playbacks, beats = dict[str, Playback](), dict[str, list[Beat]]()
         for recording in _parents_first(recordings):
             run_id, parent_id = recording.run.run_id, recording.run.parent_run_id or ""

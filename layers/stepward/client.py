@@ -1,5 +1,8 @@
 """`Client`: the HTTP API from Python, with signing and safe retries."""
 
+# The API declares what each route answers, and `request` does not check it again.
+# mypy: warn-return-any=False
+
 import json
 import os
 import re
@@ -7,14 +10,16 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import quote, urlencode, urlsplit
 
 from stepward import limits
 from stepward.errors import InvalidValue, StepwardError
 from stepward.formats import Json, dumps
+from stepward.ledger import Record
 from stepward.media import media_type_of
 from stepward.values.plain import plain
+from stepward.views import responses
 
 #: (method, path with its query, headers, body) -> (status, body)
 Transport = Callable[[str, str, dict[str, str], bytes], tuple[int, bytes]]
@@ -39,8 +44,21 @@ class ApiError(StepwardError):
         self.outcome = outcome
 
 
+class Left(TypedDict):
+    """A run that could not be deleted, and the API's refusal."""
+
+    run_id: str
+    code: str
+    detail: str
+
+
+class Deletions(TypedDict):
+    deletions: list[responses.Deleting]
+    left: list[Left]
+
+
 class Client:
-    """Methods return the API's JSON, most of them the run, and raise `ApiError`.
+    """Methods return the API's JSON as plain dicts, typed in `stepward.views.responses`, and raise `ApiError`.
 
     Args:
         url: The API's address. Requests are signed with the boto3 session's credentials, unless it is on loopback.
@@ -86,7 +104,7 @@ class Client:
         idempotency_key: str | None = None,
         key: str | None = None,
         files: Sequence[FileSource] = (),
-    ) -> Json:
+    ) -> responses.Run:
         """A workflow has at most one run with a business `key`, whoever asks. Paths in `files` are uploaded first."""
         body = {"workflow": workflow, "message": message, "context": context, "breakpoints": list(breakpoints) or None}
         more = {"key": key, "files": self._attached(files)}
@@ -100,15 +118,15 @@ class Client:
         """
         return self._upload(*_read(Path(path)))
 
-    def find(self, workflow: str, key: str) -> Json | None:
+    def find(self, workflow: str, key: str) -> responses.Run | None:
         """The run with this business key, if there is one that the caller may see."""
         found = next(self.runs(workflow=workflow, key=key), None)
         return found and self.get(found["run_id"])
 
-    def get(self, run_id: str, *, wait: float | None = None, at: int | None = None) -> Json:
+    def get(self, run_id: str, *, wait: float | None = None, at: int | None = None) -> responses.Run:
         return self.request("GET", _run(run_id), query={"wait": wait, "at": at})
 
-    def wait(self, run_id: str, timeout: float = 300) -> Json:
+    def wait(self, run_id: str, timeout: float = 300) -> responses.Run:
         """The run once it has paused or ended, or as it stands after `timeout` seconds."""
         give_up = time.monotonic() + timeout
         while True:
@@ -124,11 +142,11 @@ class Client:
         paused_for: str | None = None,
         key: str | None = None,
         principal: str | None = None,
-    ) -> Iterator[Json]:
+    ) -> Iterator[responses.RunSummary]:
         query = {"workflow": workflow, "status": status, "paused_for": paused_for, "key": key, "principal": principal}
         return self._pages("/runs", "runs", "cursor", query)
 
-    def events(self, run_id: str, after: int = -1, *, wait: float | None = None) -> Iterator[Json]:
+    def events(self, run_id: str, after: int = -1, *, wait: float | None = None) -> Iterator[Record]:
         """The journal's records, exactly as they were hashed. If there is none yet, it may `wait` some seconds."""
         for record in self._pages(f"{_run(run_id)}/events", "events", "after", {"after": after, "wait": wait}):
             if record["body"] is None:
@@ -147,7 +165,7 @@ class Client:
         relayed: bool = False,
         files: Sequence[FileSource] = (),
         answering: int | None = None,
-    ) -> Json:
+    ) -> responses.Run:
         """A message that is `relayed` comes from an outer agent, and can confirm no call.
 
         `answering` is the `seq` of the run as the user saw it. If a question has been asked since, this is refused.
@@ -157,20 +175,22 @@ class Client:
         path = f"{_run(run_id)}/messages"
         return self.request("POST", path, {**body, "files": self._attached(files)}, key=key, headers=headers)
 
-    def signal(self, run_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None) -> Json:
+    def signal(
+        self, run_id: str, name: str, data: Any = None, *, idempotency_key: str | None = None
+    ) -> responses.Signalled:
         """Give a run what it does, or will, `wait_for`: a mapping or a model. Returns only `run_id` and `name`."""
         return self._signal(_run(run_id), name, data, {}, idempotency_key)
 
     def signal_by_key(
         self, workflow: str, key: str, name: str, data: Any = None, *, idempotency_key: str | None = None
-    ) -> Json:
+    ) -> responses.Signalled:
         """Signal the run that has this business key."""
         return self._signal(f"/workflows/{quote(workflow, safe='')}", name, data, {"key": key}, idempotency_key)
 
-    def approvals(self) -> Iterator[Json]:
+    def approvals(self) -> Iterator[responses.Approval]:
         return self._pages("/approvals", "approvals", "cursor", {})
 
-    def approval(self, approval_id: str) -> Json:
+    def approval(self, approval_id: str) -> responses.Approval:
         """An open approval, with what a list or a run has `truncated`."""
         return self.request("GET", f"/approvals/{quote(approval_id, safe='')}")
 
@@ -181,31 +201,31 @@ class Client:
         args: Mapping[str, Any] | None = None,
         comment: str | None = None,
         ask_rules: bool = False,
-    ) -> Json:
+    ) -> responses.Voted:
         """With `ask_rules`, changes that the rules reject are refused, where otherwise they would reject the run."""
         body: Json = {"decision": "approve", "args": args, "comment": comment}
         body |= {"ask_rules": True} if ask_rules else {}
         return self.request("POST", f"/approvals/{quote(approval_id, safe='')}", body)
 
-    def outcome(self, approval_id: str) -> Json:
+    def outcome(self, approval_id: str) -> responses.Outcome:
         """What has become of an approval, and of its call."""
         return self.request("GET", f"/approvals/{quote(approval_id, safe='')}/outcome")
 
-    def deny(self, approval_id: str, *, comment: str | None = None) -> Json:
+    def deny(self, approval_id: str, *, comment: str | None = None) -> responses.Voted:
         return self.request(
             "POST", f"/approvals/{quote(approval_id, safe='')}", {"decision": "deny", "comment": comment}
         )
 
-    def resolve(self, run_id: str, call_id: str, *, happened: bool, data: Any = None) -> Json:
+    def resolve(self, run_id: str, call_id: str, *, happened: bool, data: Any = None) -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/resolve", {"call_id": call_id, "happened": happened, "data": data})
 
-    def cancel(self, run_id: str, reason: str = "") -> Json:
+    def cancel(self, run_id: str, reason: str = "") -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/cancel", {"reason": reason})
 
-    def pause(self, run_id: str, *, before: Sequence[str] | None = None) -> Json:
+    def pause(self, run_id: str, *, before: Sequence[str] | None = None) -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/pause", {"before": before})
 
-    def resume(self, run_id: str, *, migrate: bool = False, acknowledge: Sequence[str] = ()) -> Json:
+    def resume(self, run_id: str, *, migrate: bool = False, acknowledge: Sequence[str] = ()) -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/resume", {"migrate": migrate, "acknowledge": acknowledge})
 
     def fork(
@@ -218,7 +238,7 @@ class Client:
         migrate: bool = False,
         acknowledge: Sequence[str] = (),
         idempotency_key: str | None = None,
-    ) -> Json:
+    ) -> responses.Run:
         body = {"seq": seq, "state": state, "clear": clear, "migrate": migrate, "acknowledge": acknowledge}
         return self.request("POST", f"{_run(run_id)}/fork", body, key=idempotency_key or uuid.uuid4().hex)
 
@@ -232,37 +252,39 @@ class Client:
         confirm: bool = False,
         at: str = "",
         acknowledge: Sequence[str] = (),
-    ) -> Json:
+    ) -> responses.Run:
         options = {"force": force, "note": note, "confirm": confirm, "at": at, "acknowledge": acknowledge}
         given = {name: value for name, value in options.items() if value}
         return self.request("POST", f"{_run(run_id)}/goto", {"stage": stage, **given})
 
-    def report(self, run_id: str, ask: str, *, passed: bool, detail: str = "") -> Json:
+    def report(self, run_id: str, ask: str, *, passed: bool, detail: str = "") -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/reports", {"ask": ask, "passed": passed, "detail": detail})
 
-    def abandon(self, run_id: str) -> Json:
+    def abandon(self, run_id: str) -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/abandon")
 
-    def add_checks(self, run_id: str, checks: Sequence[Any], *, basis: Any = None) -> Json:
+    def add_checks(self, run_id: str, checks: Sequence[Any], *, basis: Any = None) -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/checks", {"checks": checks, "basis": basis})
 
-    def edit_state(self, run_id: str, state: Mapping[str, Any] | None = None, *, clear: Sequence[str] = ()) -> Json:
+    def edit_state(
+        self, run_id: str, state: Mapping[str, Any] | None = None, *, clear: Sequence[str] = ()
+    ) -> responses.Run:
         return self.request("PATCH", f"{_run(run_id)}/state", {"state": state, "clear": clear})
 
     def reveal(self, run_id: str, tokens: Sequence[str], reason: str = "") -> dict[str, str]:
         return dict(self.request("POST", f"{_run(run_id)}/reveal", {"tokens": tokens, "reason": reason})["values"])
 
-    def erase(self, run_id: str) -> Json:
+    def erase(self, run_id: str) -> responses.Run:
         return self.request("POST", f"{_run(run_id)}/erase")
 
-    def delete(self, run_id: str, reason: str) -> Json:
+    def delete(self, run_id: str, reason: str) -> responses.Deleting:
         """Delete an ended run and its forks. Returns the record of that, with its `status` and what is `unreached`."""
         while True:
             deletion = self.request("POST", f"{_run(run_id)}/delete", {"reason": reason}, key=uuid.uuid4().hex)
             if deletion["status"] != "deleting":
                 return deletion
 
-    def delete_principal(self, principal: str, reason: str) -> Json:
+    def delete_principal(self, principal: str, reason: str) -> Deletions:
         """Delete a principal's ended runs. Returns the `deletions`, and the runs that are `left`, each with why.
 
         Raises:
@@ -273,7 +295,7 @@ class Client:
         if len(tenants := {run.get("tenant", "") for run in found}) > 1:
             named = ", ".join(repr(each) if each else "no tenant" for each in sorted(tenants))
             raise InvalidValue(f"{principal!r} has runs under {named}, who may be different people: name the tenant")
-        deletions, left, gone = list[Json](), list[Json](), set[str]()
+        deletions, left, gone = list[responses.Deleting](), list[Left](), set[str]()
         for run_id in (run["run_id"] for run in found if run["run_id"] not in gone):
             try:
                 deletions.append(self.delete(run_id, reason))
@@ -285,15 +307,15 @@ class Client:
                     left.append({"run_id": run_id, "code": error.code, "detail": error.detail})
         return {"deletions": deletions, "left": left}
 
-    def deletion(self, run_id: str) -> Json:
+    def deletion(self, run_id: str) -> responses.Deletion:
         """Who deleted a run, when and why."""
         return self.request("GET", f"{_run(run_id)}/deletion")
 
-    def keys(self, invariant: str) -> Iterator[Json]:
+    def keys(self, invariant: str) -> Iterator[responses.Key]:
         """What all runs hold of a `OncePer` or a `Limit`."""
         return self._pages(_keys(invariant), "keys", "cursor", {})
 
-    def free(self, invariant: str, key_id: str, reason: str) -> Json:
+    def free(self, invariant: str, key_id: str, reason: str) -> responses.Key:
         return self.request("POST", f"{_keys(invariant)}/{quote(key_id, safe='')}/free", {"reason": reason})
 
     def request(
@@ -305,7 +327,7 @@ class Client:
         query: Json | None = None,
         key: str = "",
         headers: Mapping[str, str] | None = None,
-    ) -> Json:
+    ) -> Any:
         """Any route. Fields that are None are left out. Only a GET, or a request with a key, is retried."""
         return self._request(method, path, body and _given(body), query or {}, key, headers or {})
 
@@ -314,7 +336,7 @@ class Client:
         within = {} if self.tenant is None else {"Stepward-Tenant": quote(self.tenant, safe="")}
         return self._transport(method, path, headers | within, body)
 
-    def _request(self, method: str, path: str, body: Any, query: Json, key: str, more: Mapping[str, str]) -> Json:
+    def _request(self, method: str, path: str, body: Any, query: Json, key: str, more: Mapping[str, str]) -> Any:
         text = urlencode(_given(query), quote_via=quote)
         data = b"" if body is None else dumps(plain(body)).encode()
         headers = {**self._headers, "Content-Type": "application/json", **more}
@@ -323,7 +345,7 @@ class Client:
         status, raw = _persisting(attempts, self.send_raw, method, f"{path}?{text}" if text else path, headers, data)
         return parse_answer(status, raw, self.url)
 
-    def _signal(self, target: str, name: str, data: Any, query: Json, key: str | None) -> Json:
+    def _signal(self, target: str, name: str, data: Any, query: Json, key: str | None) -> responses.Signalled:
         """Not through `request`: a None in the data is the sender's."""
         path = f"{target}/signals/{quote(name, safe='')}"
         return self._request("POST", path, {} if data is None else data, query, key or uuid.uuid4().hex, {})

@@ -10,6 +10,8 @@ FORMAT = 1
 
 #: An object whose shape is not ours: a user's state or arguments, a JSON Schema, or what AWS sends.
 Json = dict[str, Any]
+#: An object that is only read. A `TypedDict`, such as one of the API's answers, is one too.
+View = Mapping[str, Any]
 
 T = TypeVar("T")
 

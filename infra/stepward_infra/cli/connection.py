@@ -17,7 +17,7 @@ import typer
 
 from stepward.client import ApiError, Client, is_loopback
 from stepward.errors import StepwardError
-from stepward.formats import Json
+from stepward.formats import View
 from stepward.values.jsontext import TooDeep, read_json
 from stepward_infra.cli import display
 
@@ -68,7 +68,7 @@ class Connection:
         """Made on first use: `trace --file` needs no network, whatever the environment names."""
         return connect(self.url, self.stack, self.token, self.principal, self.tenant)
 
-    def finish(self, run: Json, wait: bool = True) -> NoReturn:
+    def finish(self, run: View, wait: bool = True) -> NoReturn:
         """Show a run, once it has paused or ended if `wait`, and exit with the code for its status."""
         live = wait and run["status"] == "running" and not self.as_json and sys.stdout.isatty()
         try:
@@ -82,13 +82,13 @@ class Connection:
         self.show(run, conversation=not live)
         display.exit_for(run)
 
-    def show(self, run: Json, *, conversation: bool = True) -> None:
+    def show(self, run: View, *, conversation: bool = True) -> None:
         if self.as_json:
             display.print_json(run)
         else:
             display.print_run(run, conversation=conversation)
 
-    def _follow(self, run: Json) -> Json:
+    def _follow(self, run: View) -> View:
         from stepward_infra.timeline import timeline
 
         seen = run["seq"] - 1

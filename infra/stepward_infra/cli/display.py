@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.values.visible import one_line, safe
 from stepward_infra.cli.node_text import node_lines
 
@@ -75,7 +75,7 @@ def print_entry(entry: "Entry") -> None:
     print(where, safe(entry.text, width=0 if spoken else 300), flush=True)
 
 
-def status_of(run: Json) -> str:
+def status_of(run: View) -> str:
     return f"paused for {run['paused_for']}" if run["paused_for"] else str(run["status"])
 
 
@@ -83,7 +83,7 @@ def when(timestamp: str) -> str:
     return timestamp[:19].replace("T", " ")
 
 
-def print_run(run: Json, *, conversation: bool = True, hints: bool = True) -> None:
+def print_run(run: View, *, conversation: bool = True, hints: bool = True) -> None:
     """`hints` are the commands that would move it on."""
     status = _styled(one_line(status_of(run)), fg=_COLOURS.get(run["status"]))
     print(one_line(f"{run['run_id']}  {run['workflow']}  at {run['stage']}:"), status)
@@ -109,7 +109,7 @@ def print_run(run: Json, *, conversation: bool = True, hints: bool = True) -> No
         print(f"  {need}" + (f"\n    stepward {command}" if hints else ""))
 
 
-def _conversation(run: Json) -> list[str]:
+def _conversation(run: View) -> list[str]:
     """Messages and tool results, in the order that they happened."""
     lines = [
         (r.get("messages_before", 0), f"{safe(r['name'], width=80)} {r['status']}: {safe(_text(r['data']), width=200)}")
@@ -127,7 +127,7 @@ def _files(files: Iterable[Json]) -> str:
     return ", ".join(f"{each['name']} ({each['size']:,} bytes)" for each in files)
 
 
-def _doing(run: Json) -> str:
+def _doing(run: View) -> str:
     """What the run's status does not say of its activity."""
     now = run.get("activity") or {}
     until = f" until {when(now['until'])} UTC" if now.get("until") else ""
@@ -143,7 +143,7 @@ def _doing(run: Json) -> str:
     return "; ".join(str(part) for part in parts if part)
 
 
-def _needs(run: Json) -> Iterator[tuple[str, str]]:
+def _needs(run: View) -> Iterator[tuple[str, str]]:
     """What the run waits for, each with the command that would move it on."""
     for approval in run["pending_approvals"]:
         yield describe_approval(approval), f"approve {approval['approval_id']}"
@@ -163,17 +163,17 @@ def _needs(run: Json) -> Iterator[tuple[str, str]]:
         yield "it waits to be resumed", f"resume {run['run_id']}"
 
 
-def describe_approval(approval: Json) -> str:
+def describe_approval(approval: View) -> str:
     votes = f"{approval['votes']} of {approval['required']} votes"
     notes = "".join(f" [{note}]" for note in cautions(approval))
     return one_line(f"approve {describe_call(approval)}? {approval['reason']}{notes} ({votes})")
 
 
-def describe_call(approval: Json) -> str:
+def describe_call(approval: View) -> str:
     return one_line(f"{approval['name']} {_text(approval['args'])}")
 
 
-def cautions(approval: Json) -> Iterator[str]:
+def cautions(approval: View) -> Iterator[str]:
     """What an approver could not tell from the call itself."""
     if approval.get("truncated"):
         yield f"only an EXCERPT: `stepward approvals {approval['approval_id']}` shows it whole"
@@ -188,7 +188,7 @@ def cautions(approval: Json) -> Iterator[str]:
         yield f"{edit['by']} changed {edit['name']} from {_text(edit['before'])} to {_text(edit['after'])}"
 
 
-def exit_for(run: Json) -> NoReturn:
+def exit_for(run: View) -> NoReturn:
     raise typer.Exit({"completed": 0, "running": 0, "paused": 3}.get(run["status"], 1))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.journal.memory import CheckResult
 from stepward.values.visible import safe
 
@@ -28,7 +28,7 @@ def flags_for(checks: list[Json]) -> str:
     return " --allow-commands" * commands + " --yes" * confirmations
 
 
-def node_lines(run: Json, options: str = "") -> Iterator[str]:
+def node_lines(run: View, options: str = "") -> Iterator[str]:
     """`options` end each command that is shown."""
     node = run["node"]
     if node["prompt"].strip():
@@ -52,7 +52,7 @@ def node_lines(run: Json, options: str = "") -> Iterator[str]:
     yield from _next_steps(run, options)
 
 
-def _next_steps(run: Json, options: str) -> Iterator[str]:
+def _next_steps(run: View, options: str) -> Iterator[str]:
     node, run_id = run["node"], run["run_id"]
     if awaited := node["awaiting"]:
         ways = [way["checks"] for way in node["exits"] if node["move"] and way["to"] == node["move"]["to"]]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from stepward.errors import StepwardError
-from stepward.formats import Json
+from stepward.formats import View
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import Connection, Wait, header, parse_json, remote
@@ -170,7 +170,7 @@ def delete(
         raise typer.Exit(1)
 
 
-def _print_deleted(outcome: Json) -> None:
+def _print_deleted(outcome: View) -> None:
     deletions = outcome["deletions"]
     rows = [
         (run, each["status"], each["by"], display.when(each["at"]), each["reason"])
@@ -216,7 +216,7 @@ def free(
     return display.print_table(("key", "for", "used", "note"), [_key_row(key)])
 
 
-def _key_row(key: Json) -> tuple[str, ...]:
+def _key_row(key: View) -> tuple[str, ...]:
     notes = [
         f"held by {each['call_id']} of {each['run_id']}" if each["run_id"] else "held by a deleted run"
         for each in key["holders"]

@@ -14,7 +14,7 @@ import typer
 
 from stepward.client import ApiError
 from stepward.errors import StepwardError
-from stepward.formats import Json
+from stepward.formats import View
 from stepward.values.visible import one_line, safe
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import Connection, remote, workflow_names
@@ -136,7 +136,7 @@ class _Ledgers:
                 raise
             self.unplayed.append(Outcome(run_id, "", "stopped", stopped=f"its ledger cannot be read: {error}"))
 
-    def _add(self, name: str, source: Iterable[Json], *, is_file: bool = False) -> None:
+    def _add(self, name: str, source: Iterable[View], *, is_file: bool = False) -> None:
         from stepward_infra.replay.outcomes import Outcome
         from stepward_infra.replay.recording import Recording
 

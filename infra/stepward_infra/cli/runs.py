@@ -9,7 +9,7 @@ import typer
 
 from stepward.client import ApiError
 from stepward.errors import StepwardError
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.journal.facts import Pause
 from stepward.journal.state import RunStatus
 from stepward.values.hints import closest
@@ -233,7 +233,7 @@ def _require_workflow(api: Connection, name: str) -> None:
         raise StepwardError(f"there is no workflow {name!r}; try {closest(name, known) or ', '.join(known)}")
 
 
-def _vote(api: Connection, given: str, decision: str, comment: str | None, args: Json | None = None) -> Json:
+def _vote(api: Connection, given: str, decision: str, comment: str | None, args: Json | None = None) -> View:
     """A run's id means whichever call is open now, which may not be the one that its user last saw."""
     by_run = "-" not in given
     before = _only_approval(api, given) if by_run else _open_approval(api, given)
@@ -255,7 +255,7 @@ def _vote(api: Connection, given: str, decision: str, comment: str | None, args:
     return run
 
 
-def _confirm(api: Connection, approval: Json, question: str) -> None:
+def _confirm(api: Connection, approval: View, question: str) -> None:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return
     display.warn(one_line(f"{approval['approval_id']}: {approval['reason']}"))
@@ -265,11 +265,11 @@ def _confirm(api: Connection, approval: Json, question: str) -> None:
         display.fail("nothing was decided", 1, api.as_json)
 
 
-def _among(run: Json, approval_id: str) -> Json | None:
+def _among(run: View, approval_id: str) -> View | None:
     return next((each for each in run["pending_approvals"] if each["approval_id"] == approval_id), None)
 
 
-def _open_approval(api: Connection, approval_id: str) -> Json | None:
+def _open_approval(api: Connection, approval_id: str) -> View | None:
     try:
         return _among(api.client.get(approval_id.partition("-")[0] or approval_id), approval_id)
     except ApiError as error:
@@ -278,8 +278,8 @@ def _open_approval(api: Connection, approval_id: str) -> Json | None:
         return None  # the vote's own refusal says why
 
 
-def _only_approval(api: Connection, run_id: str) -> Json:
-    pending: list[Json] = api.client.get(run_id)["pending_approvals"]
+def _only_approval(api: Connection, run_id: str) -> View:
+    pending = api.client.get(run_id)["pending_approvals"]
     if len(pending) != 1:
         names = ", ".join(approval["approval_id"] for approval in pending)
         raise StepwardError(f"name one of its approvals: {names}" if pending else "the run has no open approval")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from stepward.errors import FormatError, StepwardError
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.ledger import Record, facts_of, flattened, verified
 from stepward.values.jsontext import TooDeep, read_json
 from stepward.values.visible import one_line
@@ -80,7 +80,7 @@ def _sender(url: str, as_json: bool) -> Callable[[list[Record]], Json]:
     return send
 
 
-def verify_ledger(source: Iterable[Json], head: str | None, *, offline: bool) -> tuple[list[Record], str | None]:
+def verify_ledger(source: Iterable[View], head: str | None, *, offline: bool) -> tuple[list[Record], str | None]:
     """The good records, and what is wrong after them."""
     from stepward.journal.fold import fold
     from stepward.journal.state import Run

@@ -5,7 +5,7 @@ from itertools import islice
 
 from stepward import ledger
 from stepward.errors import FormatError
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.journal.facts import Fact, Routed
 from stepward_infra.reports.durations import EXPRESS_GB, Durations, invocations_in
 from stepward_infra.reports.prices import MILLION, Prices, priced_as
@@ -26,7 +26,7 @@ _ONE_STATE = ("at", "wait", "branches", "joined", "completed", "failed", "reject
 _CHILD_EVENTS = 8
 
 
-def story(records: Iterable[Json], run_id: str, after: int, head: str, prices: Prices) -> Json:
+def story(records: Iterable[View], run_id: str, after: int, head: str, prices: Prices) -> Json:
     """`records` follow the one numbered `after`, whose hash is `head`. Nothing past a broken link is told."""
     good, problem = list[ledger.Record](), None
     try:

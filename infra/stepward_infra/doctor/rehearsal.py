@@ -12,7 +12,7 @@ from contextlib import suppress
 from stepward import ledger
 from stepward.client import ApiError, Client
 from stepward.errors import FormatError
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward_infra.deployments import pages
 from stepward_infra.doctor.stack import Deployed, Finding, FunctionFailed
 
@@ -85,7 +85,7 @@ def _tenant(deployed: Deployed) -> Json:
     return {"tenant": deployed.tenant} if deployed.tenant else {}
 
 
-def _approve(client: Client, run_id: str) -> Json:
+def _approve(client: Client, run_id: str) -> View:
     """Nothing but its own tool is ever approved, whatever the workflow has been changed to."""
     run = client.wait(run_id, PATIENCE)
     if [each["name"] for each in run["pending_approvals"]] != [TOOL]:
@@ -96,7 +96,7 @@ def _approve(client: Client, run_id: str) -> Json:
     return run
 
 
-def _stopped(run: Json, expected: str) -> _Stuck:
+def _stopped(run: View, expected: str) -> _Stuck:
     state = f"paused for {run['paused_for']}" if run["paused_for"] else run["status"]
     why = f": {run['error']['message']}" if run["error"] else ""
     fix = f"see `stepward trace {run['run_id']}`"
@@ -107,7 +107,7 @@ def _stopped(run: Json, expected: str) -> _Stuck:
     return _Stuck(f"{run['run_id']} did not {expected}; it was {state}{why}", fix)
 
 
-def _verify(client: Client, run: Json) -> None:
+def _verify(client: Client, run: View) -> None:
     fix = "find who can write to the journal's table: `stepward doctor --only rights` covers the kit's roles"
     try:
         records = list(ledger.verified(client.events(run["run_id"])))
@@ -117,7 +117,7 @@ def _verify(client: Client, run: Json) -> None:
         raise _Stuck(f"the ledger of {run['run_id']} stops short of its head", fix)
 
 
-def _await_archive(deployed: Deployed, run: Json) -> None:
+def _await_archive(deployed: Deployed, run: View) -> None:
     s3, give_up = deployed.client("s3"), time.monotonic() + PATIENCE
     where = {"Bucket": deployed.functions["hooks"].settings.archive_bucket, "Prefix": f"ledgers/{run['run_id']}/"}
     while not any(run["ledger_head"] in each["Key"] for each in pages(s3, "list_objects_v2", "Contents", **where)):

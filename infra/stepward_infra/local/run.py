@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from stepward import ledger
 from stepward.client import ApiError, Client, FileSource
 from stepward.errors import StepwardError
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.ledger import Record
 from stepward.models.protocol import ModelRequest
 from stepward.storage.machine import execution_arn
@@ -27,7 +27,7 @@ class LocalRun(Mapping[str, Any]):
     Each action goes through the API, waits until the run is at rest, and returns this object brought up to date.
     """
 
-    def __init__(self, cloud: "LocalCloud", view: Json, scenario: Scenario | None = None) -> None:
+    def __init__(self, cloud: "LocalCloud", view: View, scenario: Scenario | None = None) -> None:
         self.view = view
         #: The scenario's votes that the API turned down.
         self.refusals: list[ApiError] = []

@@ -1,11 +1,11 @@
 """A runbook's worker, as a scenario or a test plays it. It runs no command: each report is scripted."""
 
 from stepward.client import Client
-from stepward.formats import Json
+from stepward.formats import View
 from stepward_infra.local.scenario import Move, Report
 
 
-def act(client: Client, run: Json, moves: list[Move], reports: list[Report]) -> bool:
+def act(client: Client, run: View, moves: list[Move], reports: list[Report]) -> bool:
     """Take the worker's next step, from the front of a list. Returns False if the script has none."""
     run_id, awaited = run["run_id"], run["node"]["awaiting"]
     if awaited and awaited["confirm"]:

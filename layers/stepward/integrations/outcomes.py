@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from itertools import takewhile
 from typing import Any, ClassVar, TypeAlias
 
-from stepward.formats import Json, dumps
+from stepward.formats import Json, View, dumps
 from stepward.values.frozen import freeze
 
 
@@ -61,7 +61,7 @@ class Aborted(_Outcome):
 Outcome: TypeAlias = Yield | Complete | Aborted
 
 
-def outcome_of(run: Json, *, delivered: bool = True, confirms: bool = False) -> Outcome:
+def outcome_of(run: View, *, delivered: bool = True, confirms: bool = False) -> Outcome:
     latest = takewhile(lambda message: message["role"] != "user", reversed(run["messages"]))
     run_id, said = run["run_id"], "\n".join(reversed([message["content"] for message in latest]))
     if run["status"] == "completed":

@@ -8,7 +8,7 @@ import typer
 
 from stepward.client import ApiError
 from stepward.errors import Refusal
-from stepward.formats import Json
+from stepward.formats import Json, View
 from stepward.journal.facts import MoveEnded
 from stepward.ledger import facts_of
 from stepward.values.visible import safe
@@ -19,7 +19,7 @@ from stepward_infra.cli.connection import Connection
 class Worker:
     """Acts as a run's worker for one command."""
 
-    def __init__(self, api: Connection, run: Json, allow_commands: bool, yes: bool) -> None:
+    def __init__(self, api: Connection, run: View, allow_commands: bool, yes: bool) -> None:
         self.api, self.run, self.allow_commands, self.yes = api, run, allow_commands, yes
         self.results: list[Json] = []
         self.ended: MoveEnded | None = None
@@ -41,7 +41,7 @@ class Worker:
         items = check.get("items") or [check["text"]]
         return self.yes or (self._can_ask and all(typer.confirm(safe(item), err=True) for item in items))
 
-    def follow(self, run: Json) -> None:
+    def follow(self, run: View) -> None:
         """Go on until the run waits for something that this command may not do, or for nothing."""
         from stepward_infra.cli.worker.machine import carry_out  # the detectors are slow to import
 
@@ -69,7 +69,7 @@ class Worker:
             if error.code != "not_awaited":
                 raise
 
-    def _catch_up(self, run: Json) -> None:
+    def _catch_up(self, run: View) -> None:
         records = list(islice(self.api.client.events(run["run_id"], self._seen), run["seq"] - self._seen))
         self.run, self._seen = run, run["seq"]
         for fact in (fact for record in records for fact in facts_of(record)):

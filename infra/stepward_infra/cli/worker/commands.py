@@ -10,7 +10,7 @@ import typer
 
 from stepward.client import is_loopback
 from stepward.errors import StepwardError
-from stepward.formats import Json
+from stepward.formats import View
 from stepward.journal.facts import Fact
 from stepward.ledger import facts_of, flattened
 from stepward.values.visible import safe
@@ -28,7 +28,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Confirm the checklists w
 _remote = partial(remote, on_conflict=3)
 
 
-def _at_node(api: Connection, run_id: str) -> Json:
+def _at_node(api: Connection, run_id: str) -> View:
     run = api.client.wait(run_id)
     if "node" not in run:
         raise StepwardError(f"{run['workflow']} is not a runbook")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from stepward.definition.nodes import Check
-from stepward.formats import Json, dumps
+from stepward.formats import Json, View, dumps
 from stepward.kinds.runbook.nodes import DETAIL_CHARS
 from stepward.kinds.runbook.verdicts import has_markers, objection
 from stepward.vault.detectors import Scanner
@@ -28,7 +28,7 @@ _SHELL = ("bash", "-e", "-o", "pipefail", "-c", "--")
 Outcome = tuple[bool, str]
 
 
-def carry_out(check: Json, run: Json) -> Outcome:
+def carry_out(check: Json, run: View) -> Outcome:
     """Whether the check passed, and what to say about it."""
     folder = Path(check.get("cwd", "."))
     try:
@@ -42,7 +42,7 @@ def carry_out(check: Json, run: Json) -> Outcome:
     return problem is None, _detail("", problem or "")
 
 
-def _command(check: Json, run: Json, folder: Path) -> Outcome:
+def _command(check: Json, run: View, folder: Path) -> Outcome:
     """The line goes to the shell as the runbook has it. What a run knows reaches it only through the environment."""
     if not shutil.which(_SHELL[0]):
         return False, "commands are run by bash, which is not on the PATH"

@@ -10,6 +10,9 @@ from support.projects import call, refused, script, turn
 PROJECT = {
     "flow": 'agent = Agent(instructions="Help.", tools=["pay", "refund"])',
     "policy": """
+        shared_limit = Limit(1_000_000, of={"pay": "amount"}, per="deployment")
+        own_limit = Limit(20_000, of={"pay": "amount"}, per="run")
+
         @rule(tools=["pay", "refund"])
         def size(call, run):
             total = sum(each.args["amount"] for each in call.batch)
@@ -129,6 +132,24 @@ def test_a_request_to_a_run_is_told_who_got_there_first(shared):
     assert (outcome["event"], outcome["by"], outcome["text"]) == ("cancelled", ["ann"], "ann cancelled the run.")
     done = shared.run(script("Hello."))
     assert too_late(lambda: shared.client().cancel(done.run_id), "run_ended")["text"] == "The run has completed."
+
+
+def test_only_those_who_see_all_of_a_limits_runs_are_told_what_is_left(shared):
+    run = shared.run(script(call("pay", amount=100), call("pay", amount=600)))
+
+    def left(client):
+        return {each["invariant"]: each["left"] for each in client.approval(waiting(run))["limits"]}
+
+    assert left(shared.client("bo")) == {"own_limit": "19900", "shared_limit": "999900"}
+    assert left(shared.client(run.principal, rights=["start"])) == {"own_limit": "19900"}
+
+
+def test_a_link_is_told_its_batchs_deadline_but_not_of_the_other_calls(shared):
+    run = shared.run(script(turn(call("refund", amount=5), call("pay", amount=1, to="abroad"))))
+    link = "/callbacks/" + run.callback_urls[0].rpartition("/")[2]
+    shown = shared.client().request("GET", link)
+    assert shown["closes_at"] == run.pending_approvals[1]["expires_at"] < shown["expires_at"]
+    assert "abroad" not in json.dumps(shown)
 
 
 def test_an_outcome_is_only_for_those_who_see_the_run(shared):

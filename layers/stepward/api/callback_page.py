@@ -74,7 +74,7 @@ def negotiated(event: Json, response: Json) -> Json:
 
 
 def _request(approval: Json) -> tuple[str, str]:
-    until = datetime.fromisoformat(approval["expires_at"])
+    until = datetime.fromisoformat(approval.get("closes_at", approval["expires_at"]))
     routine = approval["reason"] == f"{approval['name']} requires approval"
     return (
         "Sign off?" if approval["name"] == "manual" else f"{label(approval['name'])}?",  # a runbook's check
@@ -103,6 +103,7 @@ def _repeat(approval: Json) -> str:
 
 def _evidence(evidence: Json) -> str:
     found = {path or "result": value for path, value in evidence["result"].items()}
+    found |= {f"{name} left before this call": left for name, left in evidence.get("left", {}).items()}
     at, shown = datetime.fromisoformat(evidence["at"]), [_value(each) for each in (evidence["args"], found) if each]
     return f"<p>Checked against “{_text(label(evidence['name']))}”, of {at.day} {at:%B, %H:%M} UTC.</p>{''.join(shown)}"
 

@@ -8,7 +8,7 @@ from stepward.engine.approvals import find_open
 from stepward.errors import NotFound
 from stepward.formats import Json
 from stepward.storage.index import Index
-from stepward.views.run import approval_view
+from stepward.views.approval import approval_view
 from stepward.views.sizes import fit_approval
 
 #: Enough for any arguments. Its page, in HTML, is larger.

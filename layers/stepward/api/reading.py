@@ -8,28 +8,26 @@ from typing import cast
 
 from botocore.exceptions import ClientError
 
-from stepward import ledger, trace
+from stepward import trace
 from stepward.api.business_keys import runs_with
 from stepward.api.callers import Caller
+from stepward.api.grounds import Grounds
 from stepward.api.outcomes import Outcomes
 from stepward.engine.approvals import find_open
 from stepward.engine.intake import routed_worker
 from stepward.errors import BadInput, FormatError, NotFound
 from stepward.formats import only
-from stepward.journal.calls import Subject
-from stepward.journal.facts import Fact
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
 from stepward.limits import ANSWER_BYTES
 from stepward.storage.aws import MISSING, Aws, error_code
-from stepward.storage.cache import Recent
 from stepward.storage.family import Family
 from stepward.storage.lists import Lists, Name, Row, row_of
 from stepward.storage.runs import Runs
 from stepward.views import responses
 from stepward.views.activity import activity_view
-from stepward.views.run import approval_view, edits_view, run_view
+from stepward.views.run import run_view
 from stepward.views.sizes import SWELLING, fit_approval, fit_run, sent_bytes
 
 RUN_ID = re.compile(r"r[0-9a-f]{26}")
@@ -44,8 +42,7 @@ _WAIT_SECONDS = 25
 class Reader:
     def __init__(self, aws: Aws, runs: Runs) -> None:
         self._aws, self._runs, self._journal, self._now = aws, runs, runs.journal, aws.now
-        self._edits: Recent[str, list[responses.Edit]] = Recent(128)
-        self.outcomes = Outcomes(aws, runs.journal)
+        self._grounds, self.outcomes = Grounds(runs), Outcomes(aws, runs.journal)
 
     def load(self, caller: Caller, run_id: str) -> Run:
         run = self._journal.load(run_id) if RUN_ID.fullmatch(run_id) else Run(run_id[:80])
@@ -59,7 +56,7 @@ class Reader:
                 raise BadInput("invalid_request", f"at: the run's last record is {run.seq}")
             return self.view(self._journal.as_of(run_id, at))
         run = self._awaited(run, lambda run: run.status != "running", wait)
-        return {**self.view(run), "activity": self._activity(run)}
+        return {**self.view(run, caller), "activity": self._activity(run)}
 
     def _awaited(self, run: Run, is_ready: Callable[[Run], bool], seconds: float) -> Run:
         give_up, pause = time.monotonic() + min(seconds, _WAIT_SECONDS), 0.05
@@ -78,9 +75,9 @@ class Reader:
                 asking |= worker == "model" and sent <= finished
         return activity_view(run, finished, asking)
 
-    def view(self, run: Run) -> responses.Run:
+    def view(self, run: Run, caller: Caller | None = None) -> responses.Run:
         view = run_view(run, self._journal.shown(run))
-        view["pending_approvals"] = [self._approval(run, call) for _, call in run.open_approvals()]
+        view["pending_approvals"] = self._grounds.approvals(run, run.open_approvals(), caller)
         stage = self._runs.manifest(run).graph.stage(run.main.stage)
         KINDS[stage.kind].show(run, stage, view)
         return fit_run(view, self._journal.briefs.read)
@@ -88,26 +85,8 @@ class Reader:
     def approval(self, caller: Caller, approval_id: str) -> responses.Approval:
         run = self.load(caller, approval_id.partition("-")[0])
         with self.outcomes.explaining(caller, run.run_id, approval_id):
-            return fit_approval(self._approval(run, find_open(run, approval_id, self._now())[1]))
-
-    def _approval(self, run: Run, call: Subject) -> responses.Approval:
-        """Only the journal has what an edit replaced. An approval's edits never change: another edit closes it."""
-        view, key = approval_view(run, call), call["approval"]["approval_id"]
-        if "before_edit" in call and key not in self._edits:
-            self._edits[key] = edits_view(call, self._since_proposed(run, call))
-        return {**view, "edits": self._edits.get(key, [])}
-
-    def _since_proposed(self, run: Run, call: Subject) -> list[Fact]:
-        """The votes and requests for approval since then, oldest first."""
-        found: list[Fact] = []
-        for record in self._journal.backwards(run):
-            for fact in reversed(list(ledger.flattened(ledger.facts_of(record)))):
-                if fact["type"] == "vote" or fact["type"] == "approval_requested":
-                    found.append(fact)
-                calls = fact.get("calls", []) if fact["type"] == "model_response" or fact["type"] == "requested" else []
-                if any(each.get("id") == call.get("ref") for each in calls):
-                    return found[::-1]
-        return found[::-1]
+            found = find_open(run, approval_id, self._now())
+        return fit_approval(self._grounds.approvals(run, [found], caller)[0])
 
     def events(self, caller: Caller, run_id: str, after: int, limit: int, wait: float = 0) -> responses.Events:
         run = self._awaited(self.load(caller, run_id), lambda run: run.seq > after or bool(run.ending), wait)
@@ -165,7 +144,7 @@ class Reader:
         for count, row in enumerate(self._rows(caller, "approval", cursor, limit), 1):
             last = int(after) if after and row["ordered"] == within else -1
             try:
-                for n, view in self._waiting(row, last):
+                for n, view in self._waiting(caller, row, last):
                     room -= sent_bytes(view) + 1
                     if len(found) == limit or room < 0:
                         return {**page, "next": f"{row['ordered']}-n{last}"}
@@ -180,12 +159,13 @@ class Reader:
                 return {**page, "next": row["ordered"]}
         return page
 
-    def _waiting(self, row: Row, after: int) -> Iterator[tuple[int, responses.Approval]]:
+    def _waiting(self, caller: Caller, row: Row, after: int) -> Iterator[tuple[int, responses.Approval]]:
         if row.get("attention") == "approval":
             run = self._journal.load(row["run_id"])
-            for call in sorted((call for _, call in run.open_approvals()), key=lambda call: call["n"]):
-                if call["n"] > after and call["approval"]["until"] > self._now():
-                    yield call["n"], fit_approval(self._approval(run, call), _LISTED_BYTES)
+            in_time = ((lane, call) for lane, call in run.open_approvals() if lane.approvals_close > self._now())
+            waiting = sorted((each for each in in_time if each[1]["n"] > after), key=lambda each: each[1]["n"])
+            for (_, call), view in zip(waiting, self._grounds.approvals(run, waiting, caller), strict=True):
+                yield call["n"], fit_approval(view, _LISTED_BYTES)
 
     def _rows(
         self, caller: Caller, name: Name, cursor: str, wanted: int, principal: str | None = None

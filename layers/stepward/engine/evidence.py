@@ -68,10 +68,14 @@ class EvidenceCheck:
         if evidence["values"] is None:
             return rests, [f"the latest call of {subject} gave no result to go by"]
         rests["on"] = _shown(after, theirs, evidence, evidence["values"])
+        counts = [evidence["used"], self._unfinished[rests["key"]]]
+        room = _room(after, rests, counts, evidence["values"])
+        if room:
+            rests["on"]["left"] = {name: written(max(Decimal(0), left)) for name, left in room.items()}
         breaches = [
             *_stale(after, subject, judged_at - evidence["at"]),
             *_different(after, subject, wanted, evidence["values"]),
-            *_used_up(after, subject, rests, [evidence["used"], self._unfinished[rests["key"]]], evidence["values"]),
+            *_used_up(after, subject, rests, counts, room),
         ]
         return rests, breaches
 
@@ -105,17 +109,25 @@ def _different(after: After, subject: str, wanted: Json, values: Json) -> Iterat
             yield f"{name} {written(strays[0])} is not what {subject} returned{_at(path)}"
 
 
-def _used_up(after: After, subject: str, rests: Rests, counts: list[Ran], values: Json) -> Iterator[str]:
+def _room(after: After, rests: Rests, counts: list[Ran], values: Json) -> dict[str, Decimal]:
+    """What the evidence leaves for this call, by each `at_most` argument that it bounds. `counts` include the call."""
+    room = {}
+    for name, path in after.at_most.items():
+        if bounds := [number for number in map(as_number, items_of(values[path])) if number is not None]:
+            spent = total(*(each["totals"].get(name, "0") for each in counts))
+            room[name] = EXACT.subtract(total(max(bounds), rests["amounts"][name]), spent)
+    return room
+
+
+def _used_up(after: After, subject: str, rests: Rests, counts: list[Ran], room: dict[str, Decimal]) -> Iterator[str]:
     """`counts` include the call itself."""
     if after.uses is not None and sum(each["count"] for each in counts) > after.uses:
         yield f"each result of {subject} is good for {after.uses} call{'s' * (after.uses > 1)}, and this is one more"
     for name, path in after.at_most.items():
-        bounds = [number for number in map(as_number, items_of(values[path])) if number is not None]
-        amount, spent = Decimal(rests["amounts"][name]), total(*(each["totals"].get(name, "0") for each in counts))
-        if not bounds:
+        if name not in room:
             yield f"{subject} returned no number{_at(path)}"
-        elif spent > max(bounds):
-            left = written(max(Decimal(0), EXACT.subtract(total(max(bounds), amount), spent)))
+        elif (amount := Decimal(rests["amounts"][name])) > room[name]:
+            left = written(max(Decimal(0), room[name]))
             yield f"{name} {written(amount)} is more than the {left} left of what {subject} returned{_at(path)}"
 
 

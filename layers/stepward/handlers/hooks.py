@@ -17,7 +17,7 @@ from stepward.storage.journal import Journal
 from stepward.storage.lists import Lists
 from stepward.tools import awaited
 from stepward.values.frozen import freeze
-from stepward.views.run import approval_view
+from stepward.views.approval import approval_view
 
 _SUBJECTS = dict(zip(APPROVAL_EVENTS, ("Approval needed", "Approval still needed", "Approval escalated"), strict=True))
 

@@ -43,6 +43,8 @@ class Shown(TypedDict):
     #: By path.
     result: Json
     at: float
+    #: By `at_most` argument: what was left of its bound before this call.
+    left: NotRequired[Amounts]
 
 
 class Rests(TypedDict):

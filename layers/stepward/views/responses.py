@@ -135,6 +135,46 @@ class Evidence(TypedDict):
     result: Json
     """What the invariant reads of it, by path. The path of the whole is empty."""
     at: str
+    left: NotRequired[dict[str, str]]
+    """By `at_most` argument: what was left of its bound before this call."""
+
+
+class Limit(TypedDict):
+    """A `Limit` that a call counts towards, as it stands now."""
+
+    invariant: str
+    amount: str
+    """What the call would take."""
+    used: str
+    most: str | None
+    """Null, as is `left`, if the call is being asked about for passing it."""
+    left: str | None
+
+
+class Comment(TypedDict):
+    by: str
+    text: str
+
+
+class Missing(TypedDict):
+    group: str | None
+    votes: int
+    or_group: NotRequired[str]
+    """The group that it has been escalated to."""
+
+
+class OtherCall(TypedDict):
+    name: str
+    args: Any
+    """Cut to 400 bytes."""
+    status: Literal["waiting", "ready", "refused", "done"]
+    expires_at: NotRequired[str]
+
+
+class Batch(TypedDict):
+    size: int
+    others: list[OtherCall]
+    """Five at most, those nearest to expiry first."""
 
 
 class Confirmation(TypedDict):
@@ -158,16 +198,27 @@ class Approval(TypedDict):
     already_ran: int
     """Calls of this tool that have happened, with those that were acknowledged."""
     edits: NotRequired[list[Edit]]
-    """Oldest first. A callback link does not show them."""
+    """Oldest first. A callback link does not show them, nor `comments`, `files`, `batch` or `limits`."""
+    comments: NotRequired[list[Comment]]
+    files: NotRequired[list[File]]
+    """The run's."""
+    batch: NotRequired[Batch]
+    """Only if the call was asked for with others."""
+    limits: NotRequired[list[Limit]]
+    """Only in a GET, and only those whose runs the caller may all see."""
     evidence: NotRequired[list[Evidence]]
     votes: int
     voters: list[str]
     required: int
     groups: list[str]
+    missing: list[Missing]
+    """The votes still needed. One vote may count towards several entries."""
     escalated_to: NotRequired[list[str]]
     """Groups whose members may now vote too."""
     editable: list[str]
     expires_at: str
+    closes_at: NotRequired[str]
+    """When another of its batch expires, if that is sooner. It ends this one too."""
     truncated: NotRequired[bool]
     """Some of it is an excerpt. Get the approval by its id before deciding."""
 

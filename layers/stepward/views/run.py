@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from stepward.formats import Json
-from stepward.journal.calls import Call, Subject, escalated_to
+from stepward.journal.calls import Call
 from stepward.journal.facts import Fact, ResultFact
 from stepward.journal.fold import shown_in
 from stepward.journal.state import Run
@@ -12,32 +11,7 @@ from stepward.limits import WINDOW
 from stepward.tools import idempotency_key
 from stepward.views import responses
 from stepward.views.activity import activity_view
-
-
-def approval_view(run: Run, call: Subject) -> responses.Approval:
-    approval = call["approval"]
-    view: responses.Approval = {
-        "approval_id": approval["approval_id"],
-        "run_id": run.run_id,
-        "workflow": run.workflow,
-        "call_id": call["id"],
-        "name": call["name"],
-        "args": call["validated"],
-        "reason": approval["reason"],
-        "already_ran": run.ran[call["name"]]["count"] if call["name"] in run.ran else 0,
-        "votes": len(approval["votes"]),
-        "voters": [vote["by"] for vote in approval["votes"]],
-        "required": max(need["approvers"] for need in approval["needs"]),
-        "groups": sorted({need["group"] for need in approval["needs"] if need["group"]}),
-        "editable": approval["editable"],
-        "expires_at": timestamp(approval["until"]),
-    }
-    if groups := escalated_to(approval):
-        view["escalated_to"] = groups
-    for rests in call.get("evidence", ()):
-        if on := rests.get("on"):
-            view.setdefault("evidence", []).append({**on, "invariant": rests["invariant"], "at": timestamp(on["at"])})
-    return view
+from stepward.views.approval import approval_view
 
 
 def _confirmation_view(call: Call) -> responses.Confirmation:
@@ -50,23 +24,6 @@ def _confirmation_view(call: Call) -> responses.Confirmation:
         "question": "\n".join(asked["questions"]),
         "expires_at": timestamp(asked["until"]),
     }
-
-
-def edits_view(call: Subject, facts: Iterable[Fact]) -> list[responses.Edit]:
-    """Who changed a call's arguments, from what and to what, oldest first. `facts` are all that led here."""
-    edits: list[responses.Edit] = []
-    shown: Json = {}
-    editor, suffix = None, f"-{call['n']}"  # a call's id changes at a restart, but its approvals' ids all end alike
-    for fact in facts:
-        if fact["type"] == "vote" and "args" in fact and fact["approval_id"].endswith(suffix):
-            editor = fact["by"]
-        elif fact["type"] == "approval_requested" and fact["approval"]["approval_id"].endswith(suffix):
-            args = fact["args"]
-            if editor is not None:
-                changed = [name for name in shown | args if shown.get(name) != args.get(name)]
-                edits += [{"by": editor, "name": n, "before": shown.get(n), "after": args.get(n)} for n in changed]
-            shown, editor = args, None
-    return edits
 
 
 def _in_window(before: int, total: int) -> int:

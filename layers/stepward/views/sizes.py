@@ -99,7 +99,7 @@ def fitting(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def _of_approval(view: responses.Approval) -> list[Place]:
-    return [(view, name) for name in ("args", "reason", "evidence", "edits")]
+    return [(view, name) for name in ("args", "reason", "evidence", "edits", "comments", "files")]
 
 
 def _fit(answer: object, places: Iterable[Place], room: int, read: Read = lambda unread: ()) -> None:
@@ -126,6 +126,6 @@ def _cut(name: str, value: Any) -> Any:
     """A field keeps the type that the OpenAPI document gives it."""
     if isinstance(value, Unread):
         return str(value)
-    if name in ("edits", "evidence"):
+    if name in ("edits", "evidence", "comments", "files"):
         return [{field: shortened(item, LONG_BYTES // 8) for field, item in each.items()} for each in value[-4:]]
     return as_excerpt(value) if name in ("data", "result") else shortened(value)

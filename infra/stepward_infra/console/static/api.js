@@ -46,12 +46,13 @@ export const story = (runId, query) => request(`/story/${runId}`, { query, exact
 
 /** At least `limit` items, if there are that many: a page of the API's may be short and still have a next. */
 export async function list(name, query, limit) {
-  const items = [];
+  const [items, unreadable] = [[], []];
   let next = query.cursor ?? "";
   do {
-    const page = await get(`/${name}`, { ...query, cursor: next, limit: Math.min(limit - items.length, 500) });
+    const page = await get(`/${name}`, { ...query, cursor: next, limit: Math.min(limit - items.length, 100) });
     items.push(...page[name]);
+    unreadable.push(...(page.unreadable ?? []));
     next = page.next;
   } while (next && items.length < limit);
-  return { items, next };
+  return { items, next, unreadable };
 }

@@ -3,7 +3,7 @@
 import { Problem, get, post } from "./api.js";
 import { ask, field, readJson } from "./dialog.js";
 import { button, fill, h } from "./dom.js";
-import { asText, count, fields, isObject, label, sentence, span } from "./format.js";
+import { asText, count, date, fields, isObject, label, sentence, span } from "./format.js";
 import { inline, receipt, refusal } from "./outcome.js";
 
 const HOUR = 3_600_000;
@@ -15,6 +15,8 @@ const REFUSALS = new Map([
 /** A runbook's `manual` check comes as a call of that name. */
 const subject = ({ name }) => (name === "manual" ? "Sign-off" : label(name));
 const named = ({ name, args }) => (inline(args) ? `${label(name)} (${inline(args)})` : label(name));
+/** The first of a batch's requests to expire ends them all. */
+export const closing = (approval) => approval.closes_at ?? approval.expires_at;
 
 async function decide(approval, how, refresh, typed) {
   try {
@@ -31,18 +33,22 @@ async function decide(approval, how, refresh, typed) {
 
 export function approvalCard(approval, refresh, { inRun = false } = {}) {
   const press = (how) => () => decide(approval, how, refresh);
-  const routine = approval.reason === `${approval.name} requires approval`;
+  const reasons = approval.reason.split("; ").filter((each) => each !== `${approval.name} requires approval`);
   return h(
     "article.card.approval",
     { "aria-label": subject(approval) },
-    h("header", h("h2", subject(approval)), h("span", { "data-until": approval.expires_at })),
-    h("p.reason", routine ? "This always needs a person to approve it." : sentence(approval.reason)),
+    h("header", h("h2", subject(approval)), h("span", { "data-until": closing(approval) })),
+    h("p.reason", sentence(reasons.join("; ")) || "This always needs a person to approve it."),
     repeatWarning(approval),
     approval.truncated && h("p.notice.wait", "This is an excerpt. You will see all of it before you decide."),
     fields(approval.args),
     edits(approval),
     (approval.evidence ?? []).map(evidence),
+    (approval.limits ?? []).map(limit),
+    files(approval),
+    batch(approval),
     vaultNote(approval),
+    comments(approval),
     votes(approval),
     approval.escalated_to?.length > 0 && h("p.notice.wait", `Escalated to ${approval.escalated_to.join(" and ")}, who may now decide too.`),
     h(
@@ -63,17 +69,49 @@ function repeatWarning({ name, already_ran }) {
 }
 
 function edits({ edits = [] }) {
-  const shown = (value) => h("b", value === null ? "none" : asText(value));
+  const shown = (value) => h("b", value === null ? "none" : value === "" ? "empty" : asText(value));
   const line = ({ by, name, before, after }) =>
     h("p", `${by} changed ${label(name)} from `, shown(before), " to ", shown(after), ".");
   return edits.length > 0 && h("div.notice.wait", edits.map(line));
 }
 
-function evidence({ name, args, result, at }) {
+const ground = (title, ...content) => h("section.ground", { "aria-label": title }, h("h3", title), content);
+
+function evidence({ name, args, result, at, left = {} }) {
   const found = Object.entries(result).map(([path, value]) => [path || "result", value]);
-  const shown = [args, Object.fromEntries(found)].filter((each) => Object.keys(each).length > 0);
-  const source = h("p.soft", `Checked against “${label(name)}”, of ${new Date(at).toLocaleString()}.`);
-  return h("div", source, shown.map((each) => fields(each)));
+  const remaining = Object.entries(left).map(([argument, amount]) => [`${argument} left before this call`, amount]);
+  const source = h("p.soft", inline(args), inline(args) && " · ", date(at));
+  return ground(`Checked against “${label(name)}”`, source, fields(Object.fromEntries([...found, ...remaining])));
+}
+
+function limit({ invariant, amount, used, most, left }) {
+  const text =
+    most === null
+      ? [h("b", "Over the limit."), ` ${used} is used, and this would take ${amount} more.`]
+      : [h("b", `${left} left`), ` of ${most}. This would take ${amount}.`];
+  return ground(`Limit: ${label(invariant)}`, h("p", text));
+}
+
+function files({ files = [] }) {
+  const line = ({ name, size, sha256 }) =>
+    h("p", h("bdi", name), h("small", { title: `SHA-256 ${sha256}` }, ` · ${count(size, "byte")} · `, h("span.code", sha256.slice(0, 12))));
+  return files.length > 0 && ground("The run's files", files.map(line));
+}
+
+function batch({ batch, closes_at }) {
+  if (!batch) return null;
+  const line = (call) =>
+    h("li", h("span", named(call)), call.expires_at ? h("span", { "data-until": call.expires_at }) : h("span.pill", label(call.status)));
+  const more = batch.size - 1 - batch.others.length;
+  return ground(
+    `One of ${batch.size} calls asked for together`,
+    h("ul.siblings", batch.others.map(line), more > 0 && h("li.soft", `and ${more} more`)),
+    h("p.soft", "None goes ahead until all are decided.", closes_at && " Another expires first, and ends this one with it."),
+  );
+}
+
+function comments({ comments = [] }) {
+  return comments.map(({ by, text }) => h("p.said", h("b", `${by} commented`), text));
 }
 
 function vaultNote(data) {
@@ -87,16 +125,23 @@ export function tick(root) {
     const left = new Date(element.dataset.until) - Date.now();
     element.className = `pill ${left < HOUR ? "bad" : ""}`;
     element.title = `Until ${new Date(element.dataset.until).toLocaleString()}`;
-    fill(element, left > 0 ? sentence(`${span(left)} left`) : "Expired");
+    const time = left < 60_000 ? count(Math.floor(left / 1000), "second") : span(left);
+    fill(element, left > 0 ? `${time} left` : "Expired");
   }
 }
 
-function votes({ votes, voters, required, groups }) {
-  const from = groups.length ? ` from ${groups.join(" and ")}` : "";
-  const dots = Array.from({ length: Math.min(required, 10) }, (_, index) => h(index < votes ? "i.given" : "i"));
-  const text = votes
-    ? `Approved by ${voters.join(", ")}. Needs ${Math.max(1, required - votes)} more${from}.`
-    : `Needs ${count(required, "approval")}${from}.`;
+function votes({ votes, voters, required, missing = [{ votes: Math.max(1, required - votes) }] }) {
+  const lacking = Math.max(0, ...missing.map((each) => each.votes));
+  const dots = Array.from({ length: Math.min(votes + lacking, 10) }, (_, index) => h(index < votes ? "i.given" : "i"));
+  // A group's votes count towards a need that names no group, too.
+  const ofGroups = Math.max(0, ...missing.filter((each) => each.group).map((each) => each.votes));
+  const needs = missing
+    .filter((each) => each.group || each.votes > ofGroups)
+    .map(({ votes: wanted, group, or_group }) => {
+      const from = group ? ` from ${group}${or_group ? ` or ${or_group}` : ""}` : ofGroups ? " in all" : "";
+      return `${votes ? `${wanted} more` : count(wanted, "approval")}${from}`;
+    });
+  const text = `${votes ? `Approved by ${voters.join(", ")}. ` : ""}Needs ${needs.join(", and ")}.`;
   return h("p.votes", h("span", { "aria-hidden": "true" }, dots), text);
 }
 

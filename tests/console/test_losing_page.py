@@ -191,7 +191,7 @@ def test_a_card_shows_what_the_decision_rests_on(screen, shared):
     shared.client("ann", groups=[]).approve(run.pending_approvals[1]["approval_id"], comment="Invoice checked")
     card = card_of(screen, run, 1)
     says(card, "Approved by ann. Needs 1 more from compliance.", "ann commentedInvoice checked", "invoice.pdf")
-    says(card, "Total2000.00Amount left before this call1300.00", "50000 left of 50000. This would take 1200.00.")
+    says(card, "Total2000.00Amount left before this call1300.00", "49300 left of 50000. This would take 1200.00.")
     says(card, "One of 3 calls", "Pay (Amount: 9, To: abroad)", "Another expires first")
     expect(card.locator("header .pill")).to_contain_text("minutes left")
     run.cancel()

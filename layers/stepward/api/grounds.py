@@ -36,7 +36,7 @@ class Grounds:
             for limit in (each for each in call.get("reserves", ()) if caller and _may_see(caller, each)):
                 if (key := (limit["invariant"], limit["key"])) not in used:
                     used[key] = self._reservations.used(limit)
-                view.setdefault("limits", []).append(limit_view(limit, used[key]))
+                view.setdefault("limits", []).append(limit_view(lane, call, limit, used[key]))
         return views
 
     def _edits_and_comments(self, run: Run, call: Subject) -> tuple[list[responses.Edit], list[responses.Comment]]:

@@ -9,7 +9,7 @@ from stepward.journal.facts import Fact
 from stepward.journal.invariants import Reservation
 from stepward.journal.state import Lane, Run
 from stepward.ledger import timestamp
-from stepward.values.plain import EXACT, decimal_text
+from stepward.values.plain import EXACT, decimal_text, total
 from stepward.views import responses
 from stepward.views.sizes import shortened
 
@@ -77,8 +77,12 @@ def _other(call: Call) -> responses.OtherCall:
     return shown
 
 
-def limit_view(reservation: Reservation, used: Decimal) -> responses.Limit:
-    most = reservation["most"]
+def limit_view(lane: Lane, call: Subject, reservation: Reservation, reserved: Decimal) -> responses.Limit:
+    """As when it is judged, the calls before it in its batch count as having run."""
+    earlier = (each for each in lane.calls_in("allowed") if each["n"] < call["n"] and not approval_is(each, "denied"))
+    theirs = (other for each in earlier for other in each.get("reserves", ()))
+    same = (each for each in theirs if (each["invariant"], each["key"]) == (reservation["invariant"], reservation["key"]))
+    used, most = total(reserved, *(each["amount"] for each in same)), reservation["most"]
     left = None if most is None else decimal_text(max(Decimal(0), EXACT.subtract(Decimal(most), used)))
     name, amount = reservation["invariant"], reservation["amount"]
     return {"invariant": name, "amount": amount, "used": decimal_text(used), "most": most, "left": left}

@@ -146,6 +146,7 @@ class Limit(TypedDict):
     amount: str
     """What the call would take."""
     used: str
+    """With the calls before it in its batch."""
     most: str | None
     """Null, as is `left`, if the call is being asked about for passing it."""
     left: str | None

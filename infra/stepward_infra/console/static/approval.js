@@ -100,8 +100,9 @@ function files({ files = [] }) {
 
 function batch({ batch, closes_at }) {
   if (!batch) return null;
+  const endsIt = (call) => closes_at && call.expires_at === closes_at;
   const line = (call) =>
-    h("li", h("span", named(call)), call.expires_at ? h("span", { "data-until": call.expires_at }) : h("span.pill", label(call.status)));
+    h("li", h("span", named(call)), endsIt(call) ? h("span", { "data-until": closes_at }) : h("span.pill", label(call.status)));
   const more = batch.size - 1 - batch.others.length;
   return ground(
     `One of ${batch.size} calls asked for together`,

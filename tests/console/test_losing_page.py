@@ -30,6 +30,10 @@ def credit(order_id: str, amount: Decimal, memo: str | None = None, fee: Decimal
             if call.args["amount"] > 500:
                 return Decision.interrupt("large credit", approvers=2, editable=["amount", "memo", "fee"])
 
+        @rule(tools=["refund"])
+        def any_refund(call, run):
+            return Decision.interrupt("a refund", editable=["amount"])
+
         @rule(tools=["credit", "pay"])
         def payee(call, run):
             if call.args.get("to") == "abroad":
@@ -111,7 +115,10 @@ def test_a_refused_edit_stays_open_and_a_lost_one_leads_on(screen, shared):
 
     press(dialog_of(screen, run, "Approve", ""), "Approve")
     says(screen.locator("#receipts"), "You had already approved, so this did not count.")
-    assert (refused(screen), shared.calls("credit")) == ([422, 422, 409], [])
+    screen.get_by_label("Acting as").fill(run.principal)
+    press(dialog_of(screen, run, "Deny", ""), "Deny")
+    says(dialog.get_by_role("alert"), "You started or steered this run, so someone else has to decide.")
+    assert (refused(screen), shared.calls("credit")) == ([422, 422, 409, 403], [])
     run.cancel()
 
 
@@ -120,6 +127,7 @@ def test_whoever_loses_a_race_is_told_by_whom_and_keeps_their_words(screen, shar
         ("Deny", lambda run: run.approve(by="ann"), "ann approved this request. “Refund” has happened."),
         ("Approve", lambda run: run.deny(by="ann"), "ann denied this request. “Refund” has not happened."),
         ("Approve", lambda run: run.cancel(), "operator cancelled the run. “Refund” has not happened."),
+        ("Approve", lambda run: run.expire(), "The time to decide this request ran out. “Refund” has not happened."),
     ):
         run = shared.run(REFUND)
         dialog = dialog_of(screen, run, button, "I rang them")
@@ -129,7 +137,7 @@ def test_whoever_loses_a_race_is_told_by_whom_and_keeps_their_words(screen, shar
         expect(dialog.get_by_role("link", name="Open the run")).to_have_attribute("href", f"#/runs/{run.run_id}")
         expect(screen.get_by_label("Comment")).to_have_value("I rang them")
         press(dialog, "Go back")
-    assert (refused(screen), len(shared.calls("refund"))) == ([409] * 3, 1)
+    assert (refused(screen), len(shared.calls("refund"))) == ([409] * 4, 1)
 
 
 def test_a_dialog_that_is_closed_while_it_sends_still_reports(screen, shared):
@@ -175,6 +183,7 @@ def test_a_links_page_says_whether_this_press_counted(screen, shared):
     )
     for win, said in (
         (lambda run: run.approve(by="ann"), "Someone else approved this request. “Refund” has happened."),
+        (lambda run: run.approve(by="ann", args={"amount": 4}), "This request was replaced"),
         (lambda run: run.expire(), "This request has expired"),
         (lambda run: run.cancel(), "This request was withdrawn"),
     ):
@@ -182,7 +191,7 @@ def test_a_links_page_says_whether_this_press_counted(screen, shared):
         press(screen, "Deny")
         says(main, "This press came too late, and changed nothing.", said)
         expect(main).not_to_contain_text("first press")
-    assert (refused(screen), len(shared.calls("refund"))) == ([409] * 4, 2)
+    assert (refused(screen), len(shared.calls("refund"))) == ([409] * 5, 3)
 
 
 def test_a_card_shows_what_the_decision_rests_on(screen, shared):

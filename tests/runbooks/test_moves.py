@@ -231,6 +231,7 @@ def test_abandoned_and_expired_sign_offs_count_as_attempts_until_the_repair_edge
     shared.client("worker").abandon(run.run_id)
     with refused(409, "approval_closed"):
         shared.client("boss").approve(approval)
+    assert shared.client("boss").outcome(approval)["text"] == "This request was withdrawn before it was decided."
     assert run.wait().goto("sent").expire().stage == "draft"
     assert run.goto("sent").deny().stage == "rework"
     assert [way["attempts"] for way in run.goto("draft").node["exits"]] == [0, 0]

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepward.formats import Json
 from stepward.values.visible import label, visible
-from stepward.views.outcomes import LINK
+from stepward.views.outcomes import LINK, call_text
 
 _STYLE = """
 :root{color-scheme:light dark;--page:#f5f6f8;--card:#fff;--text:#1a202b;--soft:#59637a;--line:#dde1e9;--stop:#b3261e}
@@ -74,7 +74,7 @@ def negotiated(event: Json, response: Json) -> Json:
 
 
 def _request(approval: Json) -> tuple[str, str]:
-    until = datetime.fromisoformat(approval.get("closes_at", approval["expires_at"]))
+    until = datetime.fromisoformat(approval.get("closes_at") or approval["expires_at"])
     routine = approval["reason"] == f"{approval['name']} requires approval"
     return (
         "Sign off?" if approval["name"] == "manual" else f"{label(approval['name'])}?",  # a runbook's check
@@ -110,14 +110,15 @@ def _evidence(evidence: Json) -> str:
 
 def _receipt(answer: Json) -> tuple[str, str]:
     title = "Approved" if answer["decision"] == "approve" else "Denied"
-    return title, f"<p><b>Your decision counted.</b></p>{_outcome(answer['outcome'])}"
+    call = answer["outcome"].get("call")
+    return title, f"<p><b>Your decision counted.</b> {_text(call_text(call)) if call else ''}</p>{_next(call)}"
 
 
-def _outcome(outcome: Json) -> str:
-    status = outcome.get("call", {}).get("status")
-    again = '<p><a href="">See whether it has happened</a></p>' if status in ("due", "sent", "held", "unknown") else ""
-    anew = "<p>This link cannot decide the new request.</p>" if status == "waiting" else ""
-    return f"<p>{_text(outcome['text'])}</p>{again}{anew}"
+def _next(call: Json | None) -> str:
+    if not call or call["status"] in ("happened", "failed", "not_run"):
+        return ""
+    anew = "<p>This link cannot decide the new request.</p>" if call["status"] == "waiting" else ""
+    return f'{anew}<p><a href="">See whether it has happened</a></p>'
 
 
 def _refusal(problem: Json, *, pressed: bool) -> tuple[str, str]:
@@ -125,7 +126,8 @@ def _refusal(problem: Json, *, pressed: bool) -> tuple[str, str]:
         late = '<p class="repeat">This press came too late, and changed nothing.</p>' if pressed else ""
         twice = pressed and outcome.get("by") == [LINK]
         first = "<p>If you pressed twice, that was your first press, and it counted.</p>" if twice else ""
-        return _CLOSED.get(outcome["event"], "This request was withdrawn"), f"{late}{_outcome(outcome)}{first}"
+        content = f"{late}<p>{_text(outcome['text'])}</p>{first}{_next(outcome.get('call'))}"
+        return _CLOSED.get(outcome["event"], "This request was withdrawn"), content
     title, advice = _REFUSALS.get(problem["code"], ("Nothing was decided", problem["detail"]))
     return title, f"<p>{_text(advice)}</p>"
 

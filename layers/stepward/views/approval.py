@@ -81,7 +81,9 @@ def limit_view(lane: Lane, call: Subject, reservation: Reservation, reserved: De
     """As when it is judged, the calls before it in its batch count as having run."""
     earlier = (each for each in lane.calls_in("allowed") if each["n"] < call["n"] and not approval_is(each, "denied"))
     theirs = (other for each in earlier for other in each.get("reserves", ()))
-    same = (each for each in theirs if (each["invariant"], each["key"]) == (reservation["invariant"], reservation["key"]))
+    same = (
+        each for each in theirs if (each["invariant"], each["key"]) == (reservation["invariant"], reservation["key"])
+    )
     used, most = total(reserved, *(each["amount"] for each in same)), reservation["most"]
     left = None if most is None else decimal_text(max(Decimal(0), EXACT.subtract(Decimal(most), used)))
     name, amount = reservation["invariant"], reservation["amount"]

@@ -149,7 +149,7 @@ def approval_outcome(run: Run, course: Course, now: float, viewer: str | None) -
     is_open = course.n in waiting and waiting[course.n]["approval"]["approval_id"] == course.approval_id
     event = _lapse(run, course) if course.event == "open" and not is_open else course.event
     by = course.by if event == course.event else []
-    who = _names(by, viewer) if viewer else "someone with a link to it" if LINK in by else "someone else"
+    who = _names(by, viewer) if viewer else "someone with its link" if LINK in by else "someone else"
     text = _sentence(_EVENTS["approved" if event == "open" and by and viewer else event].format(who=who))
     outcome = responses.Outcome(event=event, text=text)
     outcome["by"] = [each for each in by if viewer or each == LINK]
@@ -164,10 +164,14 @@ def approval_outcome(run: Run, course: Course, now: float, viewer: str | None) -
     if not course.is_sign_off:
         call = _call(run, course, now, is_waiting=course.n in waiting)
         outcome["call"] = call if viewer else {"name": call["name"], "status": call["status"]}
-        outcome["text"] += f" “{label(call['name'])}” {_CALLS[call['status']]}."
+        outcome["text"] += f" {call_text(call)}"
     elif is_open and by:
         outcome["text"] += " It needs more approval."
     return outcome
+
+
+def call_text(call: responses.CallOutcome) -> str:
+    return f"“{label(call['name'])}” {_CALLS[call['status']]}."
 
 
 def _lapse(run: Run, course: Course) -> Event:

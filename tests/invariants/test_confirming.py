@@ -68,10 +68,10 @@ def test_a_yes_that_loses_its_race_is_not_taken_for_the_next_question(shared, mo
 
     append, rivals = Journal._append, [rival]
 
-    def overtaken(journal, draft, envelope):
+    def overtaken(journal, folded, draft, envelope):
         if envelope["type"] == "message" and rivals:
             race(rivals.pop())
-        return append(journal, draft, envelope)
+        return append(journal, folded, draft, envelope)
 
     monkeypatch.setattr(Journal, "_append", overtaken)
     with refused(409, "confirmation_closed"):

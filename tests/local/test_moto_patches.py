@@ -83,10 +83,11 @@ def test_plain_attributes(cloud_where, patched, monkeypatch):
     cloud = cloud_where("plain_attributes")
     client, table = cloud.aws.client("dynamodb"), cloud.aws.settings.index_table
     item = {"pk": {"S": "k"}, "empty": {"S": ""}, "n": {"N": "1.5"}, "b": {"B": b"\0"}, "l": {"L": [{"S": "x"}]}}
+    item["m"] = {"M": {"no": {"BOOL": False}, "null": {"NULL": True}, "none": {"L": []}, "empty": {"M": {}}}}
     client.put_item(TableName=table, Item=item)
     sought = counted(monkeypatch, ResponseSerializer, "get_value")
     assert client.get_item(TableName=table, Key={"pk": item["pk"]})["Item"] == item
-    assert len(sought) == 2 + 10 * (2 if patched else 6)
+    assert len(sought) == 2 + 10 * (1 if patched else 11)
 
 
 def test_ec2_is_loaded_only_for_whoever_uses_batch():

@@ -158,8 +158,12 @@ def plain_attributes() -> Patch:
     search = BaseJSONSerializer._serialize_type_structure
 
     def serialise(serialiser: Any, into: Any, value: Any, shape: Any, key: str) -> None:
-        if shape.name == "AttributeValue" and type(value) is dict and list(value) in (["S"], ["N"]):
-            into[key] = {kind: str(text) for kind, text in value.items()}
+        kinds = list(value) if shape.name == "AttributeValue" and type(value) is dict else []
+        if kinds in (["S"], ["N"], ["BOOL"], ["NULL"]):
+            into[key] = {kind: each if isinstance(each, bool) else str(each) for kind, each in value.items()}
+        elif kinds in (["M"], ["L"]):
+            into[key] = {}
+            serialiser._serialize(into[key], value[kinds[0]], shape.members[kinds[0]], kinds[0])
         else:
             search(serialiser, into, value, shape, key)
 

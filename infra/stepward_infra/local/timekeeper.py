@@ -4,6 +4,8 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
+from copy import deepcopy
+from functools import cached_property
 
 from botocore.exceptions import ClientError
 
@@ -37,6 +39,7 @@ class Timekeeper:
         self._passing += ["sleep"] if skip_sleeps else []
         self._tokens: dict[Wait, str] = {}
         self._used: set[str] = set()
+        self._loading = threading.Lock()
 
     def now(self) -> float:
         invocation = current.get()
@@ -51,8 +54,14 @@ class Timekeeper:
     def _busy(self, run_id: str) -> bool:
         return self.lambdas.busy(run_id) or self.children.busy(run_id)
 
+    @cached_property
+    def _journal(self) -> Journal:
+        return Journal(self.aws)
+
     def load(self, run_id: str) -> Run:
-        return Journal(self.aws).load(run_id)
+        """A warm journal reads only what is new, and a copy is cheaper than reading the rest from moto again."""
+        with self._loading:
+            return deepcopy(self._journal.load(run_id))
 
     def token_used(self, token: str) -> None:
         self._used.add(token)
@@ -100,19 +109,18 @@ class Timekeeper:
 
     def settle(self, run_id: str, timeout: float) -> None:
         """Wait until the run's execution has ended, or can go no further by itself."""
-        give_up, journal, idle = time.monotonic() + timeout, Journal(self.aws), 0
+        give_up, idle = time.monotonic() + timeout, 0
         while time.monotonic() < give_up:
             # Between two Tasks nothing is running either, so look only when there is a sign of rest, or a lull.
             parked = any(wait[0] == run_id and token not in self._used for wait, token in list(self._tokens.items()))
             idle = 0 if self._busy(run_id) else idle + 1
             if idle and (parked or idle % 4 == 0):
-                run = journal.load(run_id)
-                seq = run.seq
+                run = self.load(run_id)
                 at_rest = not run.exists or self._at_rest(run)
                 if (
                     at_rest
                     and not self._busy(run_id)
-                    and journal.load(run_id).seq == seq
+                    and self.load(run_id).seq == run.seq
                     and not self.lambdas.release_stalled()
                 ):
                     return

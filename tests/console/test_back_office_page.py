@@ -30,7 +30,8 @@ def test_a_run_is_found_by_its_key_signalled_escalated_and_cleaned_up(page, shar
     expect(page.get_by_role("article")).to_contain_text("Escalated to controllers")
 
     run.cancel()
-    expect(page.locator(".doing")).to_have_text("Cleaning up after a cancel · undoing its effects")
+    expect(page.locator(".title .pill")).to_have_text("Being cancelled: waiting for approval")
+    expect(page.locator(".doing")).to_have_text("Undoing its effects")
     expect(page.get_by_role("button", name="Cancel run")).to_have_count(0)
     run.approve()
     expect(page.locator(".title .pill")).to_have_text("Cancelled")

@@ -122,7 +122,7 @@ def test_resolve_an_unknown_outcome_then_fork(page, shared):
     show(page, run)
     expect(status(page)).to_have_text("Outcome unknown")
     press(page, "Resolve")
-    page.get_by_label("It happened").check()
+    page.get_by_label("It happened", exact=True).check()
     page.get_by_label("Result (optional)").fill('{"reference": 9007199254740993}')
     confirm(page, "Resolve")
     expect(status(page)).to_have_text("Completed")
@@ -130,7 +130,7 @@ def test_resolve_an_unknown_outcome_then_fork(page, shared):
 
     press(page, "Fork")
     press(page.get_by_role("dialog"), "Fork")
-    accept = page.get_by_label(re.compile("I accept that send_wire .* may happen a second time"))
+    accept = page.get_by_label(re.compile("I accept that “Send wire” may happen a second time.*Amount: 75"))
     expect(accept).not_to_be_checked()
     assert refusals(page) == [409]
     assert len(shared.calls("send_wire")) == 1
@@ -299,11 +299,12 @@ def test_no_box_of_a_graph_overlaps_another_or_an_edge(page):
 
 def test_a_run_of_2000_records(page, shared):
     run, journal = shared.run({"workflow": "refund"}), Journal(shared.aws)
-    folded = journal.load(run.run_id)
+    folded = journal._load(run.run_id, None)
     for seq in range(run.seq + 1, 2000):  # not `transact`: in moto, each of its queries reads the whole run
-        draft = Draft(folded, shared.aws.now())
+        draft = Draft(folded.run, shared.aws.now())
         draft.add({"type": "answered", "text": f"line {seq}."})
-        assert journal._append(draft, {"type": "policy", "actor": "policy", "stage": "", "step": 0, "branch": ""})
+        envelope = {"type": "policy", "actor": "policy", "stage": "", "step": 0, "branch": ""}
+        assert journal._append(folded, draft, envelope)
     run.view = shared.client().get(run.run_id)
     show(page, run)
     expect(page.get_by_role("region", name="Ledger")).to_contain_text("Verified2,000 records")

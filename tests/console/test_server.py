@@ -15,7 +15,7 @@ from stepward_infra.console.story import story
 from stepward_infra.loopback import LoopbackServer
 from stepward_infra.reports.prices import Prices, TokenPrice
 from support.desk import DESK, UNRULY
-from support.projects import call, script, turn
+from support.projects import call, refused, script, turn
 
 PROJECT = DESK
 HTML = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
@@ -107,6 +107,15 @@ def test_the_estimate_agrees_with_what_the_machine_did(shared, scenario):
     assert totals["transition_cost"] == run.usage["transitions"]
     assert totals["express_executions"] == run.usage["express_executions"]
     assert (totals["token_cost"], totals["unpriced"]) == (run.tokens["input"] + 2 * run.tokens["output"], 0)
+
+
+def test_a_family_is_listed_from_any_member_for_those_who_see_it(shared):
+    first, _ = (shared.run({"workflow": "hello", "message": "Hi"}) for _ in range(2))
+    ids = [first.fork(0).run_id, first.run_id]
+    for run_id in ids:
+        assert [each["run_id"] for each in shared.client().request("GET", f"/runs?family={run_id}")["runs"]] == ids
+        with refused(404):
+            shared.client("other", rights=["start"]).request("GET", f"/runs?family={run_id}")
 
 
 def test_a_callback_answers_in_the_form_that_is_asked_for(shared):

@@ -15,9 +15,9 @@ from stepward_infra.compiler.problems import Code, CompileError, Problem
 
 if TYPE_CHECKING:
     from stepward.definition.graph import Graph, Proof
+    from stepward_infra.compiler.exposure.tools import Exposure
     from stepward_infra.compiler.project import Project
     from stepward_infra.compiler.prove.on_graph import Verdict
-    from stepward_infra.reports.exposure.tools import Exposure
 
 File = Annotated[Path | None, typer.Argument(help="One workflow file. By default, the whole project.")]
 Only = Annotated[str | None, typer.Option("--workflow", metavar="NAME", help="Only the workflow of this name.")]
@@ -94,7 +94,7 @@ def verify(
         if not results:
             print('There are no claims to verify. Add `proofs = ["gate:next -> [tool]"]`, or pass --dominates.')
         if exposed is not None:
-            from stepward_infra.reports.exposure.table import to_table
+            from stepward_infra.compiler.exposure.table import to_table
 
             print(f"\n{to_table(exposed)}")
         _warn(warnings)
@@ -181,8 +181,8 @@ def _read(file: Path | None, workflow: str | None, as_json: bool) -> "Project":
 
 
 def _exposure(project: "Project", as_json: bool) -> tuple[list["Exposure"], list[Problem]]:
+    from stepward_infra.compiler.exposure.tools import exposure_of
     from stepward_infra.compiler.manifests import import_project
-    from stepward_infra.reports.exposure.tools import exposure_of
 
     if not project.sources.is_project:
         message, fix = "this file is in no project, so its tools and policy are unknown", "name a project's workflow"

@@ -31,6 +31,7 @@ from stepward.vault.detectors import to_specs
 from stepward.vault.marks import marks_of
 from stepward.workflow import Agent
 from stepward_infra.compiler import schemas
+from stepward_infra.compiler.about import about_state, with_exposure
 from stepward_infra.compiler.definition import Definition
 from stepward_infra.compiler.imports import locate, project_modules
 from stepward_infra.compiler.invariants.comparisons import WARNINGS, check_comparisons
@@ -81,6 +82,7 @@ def import_project(project: Project) -> Imported:
     if importer.problems:
         raise CompileError(importer.problems)
     lock = Lock(project.root, policy)
+    manifests = {name: with_exposure(each, policy) for name, each in manifests.items()}
     return Imported(manifests, models, frozenset(sentence_models), policy, lock, [*warnings, *lock.vanished()])
 
 
@@ -238,8 +240,8 @@ class _Importer:
             self.problems += differences
             if not differences:
                 self._fill(manifest, definition, module, workflow := getattr(module, name))
-                marks = self.described(definition.place, marks_of, getattr(workflow, "State", None))
-                return replace(manifest, vaulted=marks or None)
+                marks = self.described(definition.place, marks_of, state := getattr(workflow, "State", None))
+                return replace(manifest, vaulted=marks or None, about=about_state(state))
         elif not self.problems:
             self.problems.append(
                 Problem(

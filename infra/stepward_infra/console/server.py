@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import islice
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from stepward.client import ApiError, Client, parse_answer
@@ -89,11 +90,11 @@ class Console:
 
     def _story(self, run_id: str, query: dict[str, str], headers: dict[str, str]) -> Answer:
         """The page sends back the `after` and `head` of the last answer, so the server holds no state."""
-        after = query.get("after", "-1")
-        if not re.fullmatch(r"-1|[0-9]{1,9}", after):
-            return problem(422, "invalid_request", "after: must be a record's number")
+        after, through = query.get("after", "-1"), query.get("through", "")
+        if not all(re.fullmatch(r"-1|[0-9]{1,9}", each) for each in (after, through)):
+            return problem(422, "invalid_request", "after, through: each must be a record's number")
         client = Client(self.client.url, headers=self._forwarded(headers), transport=self.client.send_raw)
-        records = client.events(run_id, int(after))
+        records = islice(client.events(run_id, int(after)), max(0, int(through) - int(after)))
         return _json(story(records, run_id, int(after), query.get("head", GENESIS), self.prices))
 
 

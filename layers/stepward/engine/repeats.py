@@ -7,6 +7,7 @@ from stepward.engine.gates import reachable
 from stepward.errors import Conflict
 from stepward.journal.facts import Acknowledged, Fact, ToolResult
 from stepward.journal.fold import Draft
+from stepward.views.sizes import shortened
 
 #: By call id: calls with effects that happened.
 Effects = dict[str, Acknowledged | ToolResult]
@@ -49,14 +50,22 @@ def by_stages_ahead(history: Iterable[Fact], graph: Graph, stage: str) -> Effect
 
 def acknowledge(draft: Draft, at_risk: Effects, named: Sequence[str], history: Iterable[Fact]) -> None:
     """Refuse unless the operator has named every call at risk, and record that they did."""
-    if unnamed := [_described(fact) for call_id, fact in at_risk.items() if call_id not in named]:
-        detail = f"going on from here could repeat {', '.join(unnamed)}: name each call in `acknowledge` to accept that"
-        raise Conflict("effect_would_repeat", detail)
+    if unnamed := [fact for call_id, fact in at_risk.items() if call_id not in named]:
+        raise _would_repeat(unnamed)
     known = effects(history)
     for call_id, effect in at_risk.items():
         fact = Acknowledged(type="acknowledged", call_id=call_id, name=effect["name"], amounts=effect["amounts"])
         fact.update({name: effect[name] for name in ("args", "undo", "undoes") if name in effect})  # type: ignore[typeddict-item]
         draft.add({**fact, "amounts": {}, "counted": True} if call_id in known else fact)
+
+
+def _would_repeat(calls: list[Acknowledged | ToolResult]) -> Conflict:
+    detail = f"going on from here could repeat {', '.join(map(_described, calls))}"
+    refusal = Conflict("effect_would_repeat", f"{detail}: name each call in `acknowledge` to accept that")
+    refusal.more["calls"] = [
+        {"call_id": each["call_id"], "name": each["name"], "args": shortened(each.get("args"), 1000)} for each in calls
+    ]
+    return refusal
 
 
 def _described(effect: Acknowledged | ToolResult) -> str:

@@ -1,132 +1,115 @@
-// Steering a run: reply, signal, resolve, pause, resume, fork and cancel, and looking at its past.
+// Steering a run: signal, resolve, edit its state, pause, resume, fork and cancel, and looking at its past.
 
-import { get, post } from "./api.js";
-import { ask, choice, field, form, jsonBox, modal, readJson } from "./dialog.js";
+import { Problem, get, patch, post } from "./api.js";
+import { ask, choice, field, modal } from "./dialog.js";
 import { button, fill, h } from "./dom.js";
-import { asText, date, fields, isObject, label, sentence, status } from "./format.js";
-
-const isOpen = (run) => ["running", "paused"].includes(run.status);
+import { isObject, isOpen, label, sentence, status } from "./format.js";
+import { inline } from "./outcome.js";
+import { jsonField } from "./shape.js";
 
 /** The buttons that the run's status allows. `current` gives the run as it is when one is pressed. */
 export function actions(current, refresh) {
   const run = current();
-  const held = ["breakpoint", "request"].includes(run.paused_for);
+  const held = ["breakpoint", "request"].includes(run.paused_for) || run.requested === "pause";
+  const stoppable = isOpen(run) && run.requested !== "cancel";
   return [
     (held || run.status === "failed") && button("primary", "Resume", () => resume(current(), refresh)),
-    run.status === "running" && button("", "Pause", () => pause(run, refresh)),
-    isOpen(run) && !run.activity?.cancelling && button("danger", "Cancel run", () => cancel(run, refresh)),
+    stoppable && !held && button("", "Pause", () => pause(current(), refresh)),
+    stoppable && button("danger", "Cancel run", () => cancel(run, refresh)),
     !isOpen(run) && button("", "Fork", () => fork(current(), 0)),
   ];
 }
 
-/** Cards for what the run needs from people, or how it ended. Each is redrawn only if its `id` or `shows` changes. */
-export function attention(run, refresh) {
-  const cards = run.tool_results
-    .filter((call) => call.status === "unknown" && call.idempotency_key !== null)
-    .map((call) => ({ id: call.call_id, draw: () => unknownCard(run, call, refresh) }));
-  if (run.paused_for === "reply") {
-    cards.push({ id: "reply", shows: [run.messages.slice(-2), run.pending_confirmation], draw: () => replyCard(run, refresh) });
-  }
-  if (run.paused_for === "signal") {
-    cards.push({ id: "signal", shows: run.activity, draw: () => signalCard(run, refresh) });
-  }
-  if (run.paused_for === "worker" && run.node?.prompt) {
-    const draw = () => h("section.card.edge.wait", h("h2", "The worker's task"), h("p.text", run.node.prompt.trim()));
-    cards.push({ id: "task", shows: run.node.prompt, draw });
-  }
-  if (run.error) {
-    const draw = () => h("section.card.edge.bad", h("h2", label(run.error.code)), h("p.text", sentence(run.error.message)));
-    cards.push({ id: "error", shows: run.error, draw });
-  } else if (run.result !== null) {
-    cards.push({ id: "result", draw: () => h("section.card.edge.good", h("h2", "Result"), h("p.text", asText(run.result))) });
-  }
-  return cards;
+/** A dialog whose `send` gives the words of its receipt. Whoever loses a race sees at once how the run stands too. */
+function steer({ run_id }, refresh, { send, ...dialog }) {
+  ask({ ...dialog, send: (key) => send(key).then((text) => ({ text, run_id })).finally(refresh) });
 }
 
-function replyCard(run, refresh) {
-  const [last, confirmation_id] = [run.messages.at(-1), run.pending_confirmation?.confirmation_id];
-  const message = h("textarea", { rows: 2, required: true });
-  async function send(key) {
-    await post(`/runs/${run.run_id}/messages`, { message: message.value, confirmation_id }, key);
-    message.value = "";
-    refresh();
-  }
-  return h(
-    "section.card.edge.wait",
-    last?.role === "assistant" && h("p.said", h("b", "Assistant"), last.content),
-    form(field("Your reply", message), h("button.primary", "Send"), send),
-  );
+export function signal(run, name, schema, refresh) {
+  const data = jsonField("Data", "What the stage is given", schema);
+  steer(run, refresh, {
+    title: `Signal: ${label(name)}`,
+    content: [h("p", "The run takes this as if the system that it waits for had sent it."), data.element],
+    action: "Send",
+    async send(key) {
+      await post(`/runs/${run.run_id}/signals/${name}`, data.read() ?? {}, key);
+      return `The run has your signal “${label(name)}”.`;
+    },
+  });
 }
 
-function signalCard({ run_id, activity: { signal, until } }, refresh) {
-  function give() {
-    const data = jsonBox('{"reference": "R-17"}');
-    ask({
-      title: `Signal: ${label(signal)}`,
-      content: [h("p", "The run takes this as if the system that it waits for had sent it."), field("Data", data, "As JSON.")],
-      action: "Send",
-      send: (key) => post(`/runs/${run_id}/signals/${signal}`, readJson(data, "The data") ?? {}, key).then(refresh),
-    });
-  }
-  return h(
-    "section.card.edge.wait",
-    h("h2", `Waiting for “${label(signal)}”`),
-    h("p", "It waits until ", date(until), "."),
-    h("div.buttons", button("", "Send the signal", give)),
-  );
+/** `about` shows the call. */
+export function resolve(run, { call_id, name }, about, schema, refresh) {
+  const [yes, no] = [0, 1].map(() => h("input", { type: "radio", name: "happened", required: true }));
+  const data = jsonField("Result (optional)", "If it happened, what the run is told that the tool returned", schema);
+  steer(run, refresh, {
+    title: `Resolve: ${label(name)}`,
+    content: [
+      about,
+      h("fieldset", h("legend", "What did you find?"), choice(yes, "It happened"), choice(no, "It did not happen")),
+      h("p.soft", "If you say that it did not happen, the run may try it again."),
+      data.element,
+    ],
+    action: "Resolve",
+    async send() {
+      const happened = yes.checked;
+      await post(`/runs/${run.run_id}/resolve`, { call_id, happened, data: data.read() });
+      return `Recorded: “${label(name)}” ${happened ? "happened" : "did not happen"}.`;
+    },
+  });
 }
 
-function unknownCard(run, call, refresh) {
-  const args = isObject(call.args) ? fields(call.args) : h("p.text", asText(call.args));
-  const known = { reason: call.data?.error, call_id: call.call_id, idempotency_key: call.idempotency_key };
-  const leads = h("div.leads", h("h3", "To look it up"), fields(Object.fromEntries(Object.entries(known).filter(([, value]) => value))));
-  function resolve() {
-    const [yes, no] = [0, 1].map(() => h("input", { type: "radio", name: "happened", required: true }));
-    const data = jsonBox('{"reference": "R-17"}');
-    ask({
-      title: `Resolve: ${label(call.name)}`,
-      content: [
-        args.cloneNode(true),
-        leads.cloneNode(true),
-        h("fieldset", h("legend", "What did you find?"), choice(yes, "It happened"), choice(no, "It did not happen")),
-        h("p.soft", "If you say that it did not happen, the run may try it again."),
-        field("Result (optional)", data, "What the run is told that the tool returned, as JSON."),
-      ],
-      action: "Resolve",
-      async send() {
-        const body = { call_id: call.call_id, happened: yes.checked, data: readJson(data, "The result") };
-        await post(`/runs/${run.run_id}/resolve`, body);
-        refresh();
-      },
-    });
-  }
-  return h(
-    "section.card.edge.wait",
-    h("h2", `Did “${label(call.name)}” happen?`),
-    h("p", "The tool stopped before it could say, so it has not been run again. Check the system that it acts on."),
-    args,
-    leads,
-    h("div.buttons", button("primary", "Resolve", resolve)),
-  );
+/** Only the fields that were changed are sent, so the rest may go on changing. */
+export function editState(run, schema, refresh) {
+  const box = jsonField("State", run.truncated ? "It is too large to show. Give the fields to set" : "All of it", schema);
+  const before = run.truncated ? {} : run.state;
+  const differs = (a, b, name) => JSON.stringify(a[name]) !== JSON.stringify(b[name]);
+  let seen = run.state;
+  Object.assign(box.control, { value: JSON.stringify(before, null, 2), rows: 8 });
+  steer(run, refresh, {
+    title: "Edit the state",
+    content: [box.element, h("p.soft", "Votes already cast are asked for again, and you can no longer approve this run's calls.")],
+    action: "Save",
+    async send() {
+      const after = box.read();
+      if (!isObject(after)) throw new Problem("invalid_json", "The state must be a JSON object, in braces.");
+      const changed = Object.keys({ ...before, ...after }).filter((name) => differs(before, after, name));
+      if (!changed.length) throw new Problem("unchanged", "You have not changed anything yet.");
+      const { state: now } = await get(`/runs/${run.run_id}`);
+      const overtaken = changed.filter((name) => differs(seen, now, name)).map((name) => `${name} is now ${JSON.stringify(now[name]) ?? "gone"}`);
+      seen = now;
+      if (overtaken.length) throw new Problem("overtaken", `Since you began, ${overtaken.join(", and ")}. Save again to replace that.`);
+      const [set, clear] = [true, false].map((kept) => changed.filter((name) => Object.hasOwn(after, name) === kept));
+      await patch(`/runs/${run.run_id}/state`, { state: Object.fromEntries(set.map((name) => [name, after[name]])), clear });
+      return "The state was saved.";
+    },
+  });
 }
 
 function pause(run, refresh) {
-  ask({
+  const when = run.paused_for
+    ? "It goes on waiting, and that wait can still run out. After it, nothing happens until someone resumes the run."
+    : "A tool that is already running finishes. Then nothing happens until someone resumes the run.";
+  steer(run, refresh, {
     title: "Pause this run?",
-    content: h("p", "It stops at its next step, until someone resumes it."),
+    content: h("p", when),
     action: "Pause",
-    send: () => post(`/runs/${run.run_id}/pause`, {}).then(refresh),
+    send: () => post(`/runs/${run.run_id}/pause`, {}).then(() => "The run was told to pause before its next step."),
   });
 }
 
 function cancel(run, refresh) {
   const reason = h("input", { maxlength: 4000 });
-  ask({
+  const what = "A tool that is already running finishes. Nothing else runs, and nothing is undone, but by the workflow's own clean-up.";
+  steer(run, refresh, {
     title: "Cancel this run?",
-    content: [h("p", "A tool that is already running finishes. Nothing else runs but the workflow's clean-up, if it has one."), field("Reason (optional)", reason)],
+    content: [h("p", what), field("Reason (optional)", reason)],
     action: "Cancel run",
     tone: "danger",
-    send: () => post(`/runs/${run.run_id}/cancel`, { reason: reason.value }).then(refresh),
+    async send() {
+      await post(`/runs/${run.run_id}/cancel`, { reason: reason.value });
+      return "The run was told to stop. Its page shows what went through.";
+    },
   });
 }
 
@@ -148,9 +131,11 @@ function consents() {
         offer("migrate", "Begin the stage again under the deployed definition");
         error.message = "The workflow has changed since this run began.";
       }
-      const calls = error.code === "effect_would_repeat" ? [...error.message.matchAll(/([\w-]+) \(([\w-]+)\)/g)] : [];
-      for (const [, name, id] of calls) offer(id, `I accept that ${name} (${id}) may happen a second time`);
-      if (calls.length) error.message = "Going on from here could repeat something that has already happened.";
+      for (const { call_id, name, args } of error.calls ?? []) {
+        offer(call_id, [`I accept that “${label(name)}” may happen a second time`, h("span.call", inline(args)), h("small.code", call_id)]);
+      }
+      if (error.calls) error.message = "Going on from here could repeat something that has already happened.";
+      if (error.code === "family_open") error.message = "Another attempt at this run is still open. Only one can be: cancel that first.";
       throw error;
     }
   }
@@ -159,36 +144,33 @@ function consents() {
 
 function resume(run, refresh) {
   const consent = consents();
-  ask({
+  const what = run.requested === "pause" ? "It will not pause after all." : `It goes on from its last checkpoint, at ${run.stage}.`;
+  steer(run, refresh, {
     title: "Resume this run?",
-    content: [h("p", `It goes on from its last checkpoint, at ${run.stage}.`), consent.element],
+    content: [h("p", what), consent.element],
     action: "Resume",
-    send: () => consent.send(`/runs/${run.run_id}/resume`, {}).then(refresh),
+    send: () => consent.send(`/runs/${run.run_id}/resume`, {}).then(() => "The run was resumed."),
   });
 }
 
 const recordNumber = (run, value) => h("input", { type: "number", min: 0, max: run.seq, value, required: true });
 
 function fork(run, from) {
-  const [seq, state, consent] = [recordNumber(run, from), jsonBox('{"tier": "gold"}'), consents()];
+  const [seq, state, consent] = [recordNumber(run, from), jsonField("State changes (optional)", "Fields to set"), consents()];
   ask({
     title: "Fork this run",
-    content: [
-      field("From record", seq, "The new run inherits all up to this record, but no approval."),
-      field("State changes (optional)", state, "Fields to set, as JSON."),
-      consent.element,
-    ],
+    content: [field("From record", seq, "The new run inherits all up to this record, but no approval."), state.element, consent.element],
     action: "Fork",
     async send(key) {
-      const body = { seq: seq.valueAsNumber, state: readJson(state, "The state") };
-      location.hash = `#/runs/${(await consent.send(`/runs/${run.run_id}/fork`, body, key)).run_id}`;
-      return { text: "This is the new run." };
+      const { run_id } = await consent.send(`/runs/${run.run_id}/fork`, { seq: seq.valueAsNumber, state: state.read() }, key);
+      location.hash = `#/runs/${run_id}`;
+      return { text: "The fork was started.", run_id };
     },
   });
 }
 
-/** The run as it stood at a record. */
-export function showRecord(run, first) {
+/** A run as it stood at a record, by default its last. */
+export function showRecord(run, first = run.seq) {
   const [seq, content] = [recordNumber(run, first), h("div.past", { "aria-live": "polite" })];
   let timer;
   async function load() {
@@ -207,7 +189,7 @@ export function showRecord(run, first) {
     fork(run, seq.validity.valid ? seq.valueAsNumber : first);
   }
   const buttons = [!isOpen(run) && button("", "Fork from here", forkHere), button("", "Close", () => dialog.close())];
-  const dialog = modal("State at a record", field("Record", seq), content, h("div.buttons", buttons));
+  const dialog = modal("State at a record", field("Record", seq, `Of ${run.run_id}.`), content, h("div.buttons", buttons));
   load();
 }
 

@@ -7,6 +7,7 @@ import { asText, count, date, fields, isObject, label, sentence, span } from "./
 import { inline, receipt, refusal } from "./outcome.js";
 
 const HOUR = 3_600_000;
+const SAID_SHOWN = 12;
 const REFUSALS = new Map([
   ["self_approval", "You started or steered this run, so someone else has to decide."],
   ["forbidden", "You do not have the right to decide approvals."],
@@ -162,9 +163,11 @@ function conversation({ messages, tool_results, principal }) {
     ...messages.map((item, place) => ({ place, item, draw: said })),
   ]
     .sort((a, b) => a.place - b.place)
-    .slice(-12);
+    .slice(-SAID_SHOWN);
   if (!latest.length) return h("p.soft", "Nothing has been said.");
-  return [latest.map(({ item, draw }) => draw(item)), vaultNote(latest)];
+  const isCut = messages.length + tool_results.length > SAID_SHOWN;
+  const note = isCut && h("p.notice.wait", `Only the latest ${SAID_SHOWN} messages and results are shown. The run has the rest.`);
+  return [note, latest.map(({ item, draw }) => draw(item)), vaultNote(latest)];
 }
 
 /** The conversation costs a request, so it is fetched when someone asks for it. */

@@ -62,8 +62,7 @@ export function form(content, buttons, send) {
     if (dialog && !dialog.open) {
       const reopen = button("link", "Back to what I typed", () => (kept.remove(), show(dialog)));
       const kept = receipt({ tone: "bad", content: [h("b", dialog.ariaLabel), refusal(error)], links: reopen });
-    } else if (!dialog && (error.outcome || !element.isConnected)) {
-      // The run has moved on, so the next poll takes this form away.
+    } else if (!dialog && !element.isConnected) {
       const typed = [...element.querySelectorAll("textarea")].map(({ value }) => h("p.said", h("b", "You typed"), value));
       receipt({ tone: "bad", content: [refusal(error), typed] });
     }

@@ -26,7 +26,9 @@ export function span(ms) {
 
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "full" });
 
+export const day = (iso) => DAY.format(new Date(iso));
 export const date = (iso) => h("time", { datetime: iso, title: iso }, DATE.format(new Date(iso)));
 export const clock = (iso) => h("time", { datetime: iso, title: iso }, CLOCK.format(new Date(iso)));
 
@@ -41,20 +43,29 @@ export const PAUSES = new Map([
 ]);
 const TONES = { running: "busy", paused: "wait", completed: "good", failed: "bad", rejected: "bad" };
 
-export function status(run) {
-  const pause = run.paused_for && (PAUSES.get(run.paused_for) ?? `Waiting for ${run.paused_for.replaceAll("_", " ")}`);
-  return h(`span.pill.${TONES[run.status] ?? ""}`, pause || label(run.status));
+export const isOpen = (run) => ["running", "paused"].includes(run.status);
+
+export function status({ status, paused_for, requested }) {
+  const pause = paused_for && (PAUSES.get(paused_for) ?? `Waiting for ${paused_for.replaceAll("_", " ")}`);
+  if (requested === "cancel") return h("span.pill.wait", "Being cancelled", pause && `: ${pause.toLowerCase()}`);
+  if (requested === "pause" && paused_for !== "breakpoint") return h("span.pill.wait", pause ? `${pause}, then pausing` : "Pausing");
+  return h(`span.pill.${TONES[status] ?? ""}`, pause || label(status));
 }
+
+const DELAYS = new Map([
+  ["throttle", "waiting, as the model is throttled"],
+  ["outage", "waiting for a model or a tool that cannot be reached"],
+]);
 
 /** What a run is doing that its status does not say. */
 export function doing({ activity }) {
-  const { doing, tools, until, items, undoing, cancelling } = activity ?? {};
+  const { doing, tools, until, items, undoing, waiting_for } = activity ?? {};
   const parts = [
-    cancelling && "cleaning up after a cancel",
     undoing && "undoing its effects",
     items && `${number(items.done)} of ${count(items.count, "item")} done`,
     doing === "model" && "asking the model",
     doing === "tools" && `running ${tools.join(", ")}`,
+    DELAYS.get(waiting_for),
     doing === "sleeping" && `sleeping until ${DATE.format(new Date(until))}`,
   ];
   return sentence(parts.filter(Boolean).join(" · "));

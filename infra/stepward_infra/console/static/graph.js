@@ -1,6 +1,7 @@
-// The workflow's graph, with the path that the run took and the gates that its proofs name.
+// The workflow's graph, with the path that the run took, the gates that its proofs name, and its exposure.
 
 import { h, svg } from "./dom.js";
+import { sentence } from "./format.js";
 import { HEIGHT, layout } from "./layout.js";
 
 const NAME_CHARS = 26;
@@ -16,6 +17,27 @@ export function graphPanel(graph, moves, run) {
     h("p.soft", trail),
     (graph?.proofs ?? []).map(proof),
   ];
+}
+
+/** The most that a hostile model could do with each tool, under the policy that the run is pinned to. */
+export function exposurePanel(exposure) {
+  const about = h("p.soft", "The most that a hostile model could do. Declared limits count here, and rules do not.");
+  return [h("header", h("h2", "Exposure")), about, Object.entries(exposure).map(exposed)];
+}
+
+/** A tool's limits, over the whole of its report. */
+function exposed([name, report]) {
+  const rows = Object.entries(report);
+  const totals = rows.filter(([heading]) => /^(calls$|sum of )/.test(heading)).flatMap(([heading, lines]) => lines.map((line) => [heading, line]));
+  const limits = totals.filter(([, line]) => !line.endsWith(": unbounded"));
+  const whole = rows.map(([heading, lines]) => [h("dt", sentence(heading)), lines.map((line) => h("dd", line))]);
+  return h(
+    "div.exposure",
+    h("p", h("b", name), " ", limits.length < totals.length && h("span.pill.wait", limits.length ? "Partly limited" : "No limit")),
+    limits.map(([heading, line]) => h("p", h("span.soft", `${sentence(heading)}, `), line)),
+    (report["FREE KEY"] ?? []).map((line) => h("p.notice.bad", line)),
+    h("details", h("summary", "The whole report"), h("dl", whole)),
+  );
 }
 
 const shield = () => [svg("path.shield", { d: SHIELD }), svg("path.tick", { d: "M-3 0-.8 2.4 3.2-2.4" })];

@@ -5,7 +5,7 @@ import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
 import { inboxView } from "./inbox.js";
 import { runView } from "./run.js";
-import { runsView } from "./runs.js";
+import { lastList, runsView } from "./runs.js";
 
 const byId = (id) => document.getElementById(id);
 const BADGE_LIMIT = 100;
@@ -50,22 +50,24 @@ async function countWaiting() {
 }
 
 const badge = poller(countWaiting, () => {});
-let page;
+let page, view;
 
-/** A view is { title, element, load }. It calls `refresh` once it has changed something. */
+/** A view is { title, element, load }, and perhaps `leave`. It calls `refresh` once it has changed something. */
 function route() {
   page?.stop();
+  view?.leave?.();
   trouble(null);
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   const [path, search] = location.hash.slice(1).split("?");
   const [, section, runId] = path.split("/");
   const frame = { refresh: () => void (page.now(), badge.now()), showWaiting };
   const inbox = section === "approvals";
-  const view = inbox
+  view = inbox
     ? inboxView(frame)
     : runId
       ? runView(frame, encodeURIComponent(runId))
       : runsView(frame, new URLSearchParams(search));
+  byId("to-runs").href = inbox || runId ? lastList() : "#/runs";
   byId("to-runs").ariaCurrent = inbox ? null : "page";
   byId("to-approvals").ariaCurrent = inbox ? "page" : null;
   document.title = `${view.title} · Stepward`;
@@ -101,6 +103,8 @@ async function start() {
   badge.now();
 }
 
+history.scrollRestoration = "manual"; // the browser's own would come before a view has loaded
+addEventListener("pagehide", () => view?.leave?.());
 addEventListener("hashchange", () => (page && !location.hash.startsWith("#key=") ? route() : start()));
 document.addEventListener("visibilitychange", () => document.hidden || (page?.now(), badge.now()));
 start();

@@ -26,7 +26,7 @@ const PLAIN = [
 
 function plain(message) {
   const reworded = (finding) => {
-    const [, place, reason] = finding.match(/^([\w.[\]]+): (.*)$/s) ?? [];
+    const [, place, reason] = finding.match(/^(?:the state does not fit \w+: )?([\w.[\]]+): (.*)$/s) ?? [];
     const [pattern, words] = (reason && PLAIN.find(([pattern]) => pattern.test(reason))) || [];
     return pattern ? `${label(place)} ${reason.replace(pattern, words)}` : finding;
   };

@@ -1,36 +1,37 @@
-// One run: what it waits for, its timeline, its graph, its state and its ledger.
+// One run: what it waits for, its timeline, its graph, its state, its forks and its ledger.
 
-import { actions, attention, showRecord } from "./actions.js";
-import { get, story } from "./api.js";
+import { actions, editState, showRecord } from "./actions.js";
+import { get, list } from "./api.js";
 import { approvalCard, tick } from "./approval.js";
+import { cards } from "./cards.js";
 import { button, h, update, updateEach } from "./dom.js";
-import { asText, count, date, doing, dollars, fields, latency, number, status } from "./format.js";
-import { graphPanel } from "./graph.js";
+import { asText, count, date, doing, dollars, fields, isOpen, latency, number, status } from "./format.js";
+import { exposurePanel, graphPanel } from "./graph.js";
+import { receipt, refusal } from "./outcome.js";
+import { replyPanel } from "./reply.js";
+import { storyOf } from "./story.js";
 import { timelinePanel } from "./timeline.js";
+
+const FORKS_SHOWN = 50;
 
 export function runView({ refresh }, runId) {
   const [title, buttons, figures] = [h("div", h("p.soft", "Loading…")), h("div.buttons"), h("dl.figures")];
-  const [needs, approvals] = [h("div.stack.urgent"), h("div.stack.urgent")];
-  const [graph, state, ledger] = ["Graph", "State", "Ledger"].map((name) => h("section.card", { "aria-label": name }));
-  const timeline = timelinePanel((seq) => showRecord(run, seq));
-  const told = { after: -1, head: "", problem: null, moves: [], totals: {} };
-  let run, definition;
+  const [needs, approvals, reply] = [h("div.stack.urgent"), h("div.stack.urgent"), replyPanel(refresh)];
+  const panels = ["Graph", "Exposure", "State", "Other attempts", "Ledger"].map((name) => h("section.card", { "aria-label": name }));
+  const [graph, exposure, state, forks, ledger] = panels;
+  const [timeline, told] = [timelinePanel(openRecord), storyOf(runId)];
+  let run, workflow, family;
 
-  /** The server verifies each stretch against the head of the one before. */
-  async function catchUp() {
-    while (told.after < run.seq && !told.problem) {
-      const part = await story(runId, { after: told.after, head: told.head });
-      const stuck = part.after === told.after ? `record ${part.after + 1} is missing` : null;
-      Object.assign(told, { after: part.after, head: part.head, problem: part.problem ?? stuck });
-      told.moves.push(...part.moves);
-      for (const [name, value] of Object.entries(part.totals)) told.totals[name] = (told.totals[name] ?? 0) + value;
-      timeline.add(part.entries);
-      if (told.after < run.seq) update(ledger, told.after, () => verdict(`Checking record ${number(told.after)}…`));
+  /** An inherited entry is a record of another run. */
+  async function openRecord(id, seq) {
+    try {
+      showRecord(id === runId ? run : await get(`/runs/${id}`), seq);
+    } catch (error) {
+      receipt({ content: refusal(error), tone: "bad" });
     }
-    if (told.after === run.seq && told.head !== run.ledger_head) told.problem ??= "it does not end at the run's head";
   }
 
-  async function pinnedGraph() {
+  async function pinnedWorkflow() {
     try {
       return await get(`/runs/${runId}/graph`);
     } catch (error) {
@@ -39,29 +40,72 @@ export function runView({ refresh }, runId) {
     }
   }
 
-  async function load() {
-    run = await get(`/runs/${runId}`);
-    body.hidden = false;
-    update(title, [run.status, run.paused_for, run.activity], () => heading(run));
-    update(buttons, [run.status, run.paused_for, run.activity?.cancelling], () => actions(() => run, refresh));
-    updateEach(needs, attention(run, refresh), (each) => each.id, (each) => each.draw());
+  function drawRun() {
+    update(title, [run.status, run.paused_for, run.requested, run.activity], () => heading(run));
+    update(buttons, [run.status, run.paused_for, run.requested], () => actions(() => run, refresh));
+    reply.show(run);
     const card = (approval) => approvalCard(approval, refresh, { inRun: true });
     updateEach(approvals, run.pending_approvals, (each) => each.approval_id, card);
     tick(approvals);
-    update(state, [run.state, run.slots, run.missing_slots, run.files], () => stateOf(run, () => showRecord(run, run.seq)));
-    if (definition?.definition !== run.definition) definition = await pinnedGraph();
-    await catchUp();
+    const edit = ["paused", "failed"].includes(run.status) && (() => editState(run, workflow.schemas?.context, refresh));
+    update(state, [run.state, run.slots, run.missing_slots, run.files, Boolean(edit)], () => stateOf(run, edit, () => showRecord(run)));
+    drawCards();
+  }
+
+  const drawCards = () => updateEach(needs, cards(run, told, workflow.schemas, refresh), (each) => each.id, (each) => each.draw());
+
+  async function drawStory() {
+    await told.catchUp(run, (entries) => {
+      timeline.add(entries);
+      if (told.after < run.seq) update(ledger, told.after, () => verdict(`Checking record ${number(told.after)}…`));
+    });
+    drawCards();
     update(figures, [run.tokens, told.totals], () => figuresOf(run, told.totals));
-    update(graph, [run.definition, told.moves.length, run.stage, run.status], () =>
-      graphPanel(definition.graph, told.moves, run),
-    );
+    update(graph, [run.definition, told.moves.length, run.stage, run.status], () => graphPanel(workflow.graph, told.moves, run));
+    update(exposure, workflow.exposure ?? {}, (tools) => Object.keys(tools).length > 0 && exposurePanel(tools));
     update(ledger, [told.head, told.problem], () => ledgerOf(told));
+  }
+
+  async function load() {
+    const before = run;
+    try {
+      run = await get(`/runs/${runId}`);
+    } catch (error) {
+      const isMissing = error.status === 404;
+      if (isMissing || !run) update(title, error.status, () => absent(isMissing));
+      if (!isMissing) throw error;
+      body.hidden = buttons.hidden = true;
+      return 60;
+    }
+    // A resume pins it to the deploy of that day, even if the graph is the same.
+    if (!workflow || workflow.definition !== run.definition || before.status === "failed") workflow = await pinnedWorkflow();
+    body.hidden = buttons.hidden = false;
+    drawRun();
+    await drawStory();
+    // While it is open no other of its family can be, so they stay as they are.
+    if (!family || !isOpen(before ?? run) || !isOpen(run)) family = await list("runs", { family: runId }, FORKS_SHOWN);
+    update(forks, { ...family, items: family.items.filter((each) => each.run_id !== run.run_id) }, (others) => forksOf(run, others));
     return run.status === "running" ? 0.7 : run.status === "paused" ? 3 : 15;
   }
 
-  const columns = h("div.columns", h("div.stack", needs, approvals, timeline.element), h("div.stack", graph, state, ledger));
+  const columns = h("div.columns", h("div.stack", reply.element, approvals, needs, timeline.element), h("div.stack", panels));
   const body = h("div.stack", { hidden: true }, figures, columns);
   return { title: "Run", element: h("div.stack", h("header.head", title, buttons), body), load };
+}
+
+function absent(isMissing) {
+  if (!isMissing) return h("h1", "This run cannot be shown");
+  const why = "The address may be wrong, or the run may have been deleted, or it may not be yours to see. ";
+  return [h("h1", "There is no such run"), h("p.soft", why, h("a", { href: "#/runs" }, "See all runs"))];
+}
+
+function forksOf(run, { items, next }) {
+  function line(other) {
+    const kin = other.run_id === run.parent_run_id ? "This was forked from it" : other.parent_run_id === run.run_id && "Forked from this";
+    const link = h("a.code", { href: `#/runs/${other.run_id}` }, other.run_id);
+    return h("div", link, h("p", status(other), " ", h("small", kin && `${kin} · `, date(other.created_at))));
+  }
+  return items.length > 0 && [h("header", h("h2", "Other attempts")), items.map(line), next && h("p.soft", "There are older ones too.")];
 }
 
 function heading(run) {
@@ -87,12 +131,12 @@ function figuresOf(run, totals) {
   ];
 }
 
-function stateOf(run, browse) {
+function stateOf(run, edit, browse) {
   const part = (object) => Object.keys(object).length > 0 && fields(object, String);
   const slots = part(run.slots);
   const file = ({ name, size, sha256 }) => h("p", name, h("span.soft", ` · ${count(size, "byte")}`), h("br"), h("small.code", sha256));
   return [
-    h("header", h("h2", "State"), button("link", "At any record", browse)),
+    h("header", h("h2", "State"), h("div.links", edit && button("link", "Edit state", edit), button("link", "At any record", browse))),
     part(run.state) || h("p.soft", "Empty."),
     slots && [h("h3", "Slots"), slots],
     run.files?.length > 0 && [h("h3", "Files"), run.files.map(file)],

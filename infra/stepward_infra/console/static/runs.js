@@ -1,20 +1,26 @@
-// The list of runs, and starting one.
+// The list of runs. Its filters and page are in its address, and it is found again as it was left.
 
-import { get, list, post } from "./api.js";
-import { ask, field, jsonBox, readJson } from "./dialog.js";
-import { fill, h, update, updateEach } from "./dom.js";
+import { get, list } from "./api.js";
+import { button, fill, h, update, updateEach } from "./dom.js";
 import { PAUSES, date, label, status } from "./format.js";
+import { startRun } from "./start.js";
 
 const PAGE = 50;
-const FILTERS = ["workflow", "status", "paused_for"];
+const CHOSEN = ["workflow", "status", "paused_for"];
+const TYPED = { key: "Business key", principal: "Principal" };
+const FILTERS = [...CHOSEN, ...Object.keys(TYPED)];
 const STATUSES = ["running", "paused", "completed", "failed", "rejected", "cancelled"];
-/** For each page's cursor, that of the page before: the API only goes one way. */
-const earlier = new Map();
+
+/** Where the list was left. `earlier` has, for each page's cursor, that of the page before: the API only goes one way. */
+const place = JSON.parse(sessionStorage.getItem("list")) ?? { address: "#/runs", top: 0, earlier: {} };
+
+export const lastList = () => place.address;
 
 export function runsView({ refresh }, query) {
   const [rows, foot] = [h("div.rows", { role: "list", "aria-label": "Runs" }), h("div", h("p.soft", "Loading…"))];
-  const start = h("button.primary", { type: "button", disabled: true, onclick: () => startRun(workflows) }, "Start a run");
-  let workflows;
+  const start = button("primary", "Start a run", () => startRun(workflows, query.get("workflow")));
+  let workflows, isDrawn;
+  start.disabled = true;
 
   function address(changes) {
     const merged = Object.entries({ ...Object.fromEntries(query), ...changes }).filter(([, value]) => value);
@@ -24,13 +30,11 @@ export function runsView({ refresh }, query) {
   function narrow(name) {
     return (event) => {
       // In place, so that the arrow keys can go on through the options.
-      history.replaceState(null, "", address({ [name]: event.target.value, cursor: "" }));
+      history.replaceState(null, "", address({ [name]: event.target.value.trim(), cursor: "" }));
       query = new URLSearchParams(location.hash.split("?")[1]);
       refresh();
     };
   }
-
-  const filter = (name) => h("select", { "aria-label": label(name), onchange: narrow(name) });
 
   function offer(select, name, all, values, text) {
     const chosen = query.get(name);
@@ -38,39 +42,52 @@ export function runsView({ refresh }, query) {
     fill(select, h("option", { value: "" }, all), [...new Set([...values, chosen])].filter(Boolean).map(option));
   }
 
-  const [byWorkflow, byStatus, byPause] = FILTERS.map(filter);
-  const byKey = h("input", { type: "search", "aria-label": "Business key", placeholder: "Business key", onchange: narrow("key") });
-  byKey.value = query.get("key") ?? "";
+  const [byWorkflow, byStatus, byPause] = CHOSEN.map((name) => h("select", { "aria-label": label(name), onchange: narrow(name) }));
+  const searches = Object.entries(TYPED).map(([name, text]) =>
+    h("input", { type: "search", "aria-label": text, placeholder: text, maxlength: 256, value: query.get(name), onchange: narrow(name) }),
+  );
   offer(byWorkflow, "workflow", "All workflows", [], String);
   offer(byStatus, "status", "All statuses", STATUSES, label);
   offer(byPause, "paused_for", "Paused or not", [...PAUSES.keys()], (reason) => PAUSES.get(reason) ?? reason);
 
+  /** Each workflow has its own keys, so each is asked. */
+  async function withKey(asked) {
+    const items = [];
+    for (const workflow of Object.keys(workflows)) items.push(...(await list("runs", { ...asked, workflow }, 500)).items);
+    return { items: items.sort((a, b) => b.created_at.localeCompare(a.created_at)) };
+  }
+
   async function load() {
     if (!workflows) {
-      workflows = Object.keys((await get("/workflows")).workflows).sort();
-      offer(byWorkflow, "workflow", "All workflows", workflows, String);
+      workflows = (await get("/workflows")).workflows;
+      offer(byWorkflow, "workflow", "All workflows", Object.keys(workflows).sort(), String);
       start.disabled = false;
     }
     const asked = Object.fromEntries([...FILTERS, "cursor"].map((name) => [name, query.get(name) ?? ""]));
-    byKey.style.display = asked.workflow ? "" : "none"; // each workflow has its own keys
-    asked.key = asked.workflow && (query.get("key") ?? "");
-    const { items, next } = await list("runs", asked, PAGE);
-    if (next) earlier.set(next, asked.cursor);
+    const isWide = asked.key && !asked.workflow;
+    const { items, next } = await (isWide ? withKey(asked) : list("runs", asked, PAGE));
+    if (next) place.earlier[next] = asked.cursor;
     updateEach(rows, items, (run) => run.run_id, row);
     update(foot, [asked, next, items.length > 0], () => [
       !items.length && empty(asked),
       h(
         "nav.buttons",
         { "aria-label": "Pages" },
-        asked.cursor && h("a.button", { href: address({ cursor: earlier.get(asked.cursor) }) }, "Newer"),
+        asked.cursor && h("a.button", { href: address({ cursor: place.earlier[asked.cursor] }) }, "Newer"),
         next && h("a.button", { href: address({ cursor: next }) }, "Older"),
       ),
     ]);
-    return 5;
+    if (!isDrawn && rows.isConnected && address() === place.address) scrollTo(0, place.top);
+    isDrawn = true;
+    return isWide ? 30 : 5;
   }
 
-  const head = h("header.head", h("h1", "Runs"), h("div.buttons", byWorkflow, byKey, byStatus, byPause, start));
-  return { title: "Runs", element: h("div.stack", head, rows, foot), load };
+  function leave() {
+    if (isDrawn) sessionStorage.setItem("list", JSON.stringify(Object.assign(place, { address: address(), top: scrollY })));
+  }
+
+  const head = [h("header.head", h("h1", "Runs"), start), h("div.buttons.filters", byWorkflow, byStatus, byPause, searches)];
+  return { title: "Runs", element: h("div.stack", head, rows, foot), load, leave };
 }
 
 function row(run) {
@@ -89,26 +106,8 @@ function row(run) {
   );
 }
 
-function empty({ workflow, status, paused_for, cursor }) {
-  const title = cursor ? "No older runs" : workflow || status || paused_for ? "No runs match" : "No runs yet";
-  return h("div.card.empty", h("h2", title), !cursor && h("p", "Runs appear here as soon as they start."));
-}
-
-function startRun(workflows) {
-  const workflow = h("select", workflows.map((name) => h("option", name)));
-  const [message, context] = [h("textarea", { rows: 3 }), jsonBox('{"tier": "gold"}')];
-  ask({
-    title: "Start a run",
-    content: [
-      field("Workflow", workflow),
-      field("Message", message, "What the user says first."),
-      field("Context (optional)", context, "The run's first state, as JSON."),
-    ],
-    action: "Start",
-    async send(key) {
-      const body = { workflow: workflow.value, message: message.value || undefined };
-      const run = await post("/runs", { ...body, context: readJson(context, "The context") }, key);
-      location.hash = `#/runs/${run.run_id}`;
-    },
-  });
+function empty(asked) {
+  const title = asked.cursor ? "No older runs" : FILTERS.some((name) => asked[name]) ? "No runs match" : "No runs yet";
+  const hint = asked.key || asked.principal ? "A key or a principal must be given whole." : "Runs appear here as soon as they start.";
+  return h("div.card.empty", h("h2", title), !asked.cursor && h("p", hint));
 }

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from stepward.definition.graph import DAY
 from stepward.values.visible import one_line
-from stepward_infra.reports.exposure.arguments import Argument, Tie
-from stepward_infra.reports.exposure.bounds import Ceiling, Most
-from stepward_infra.reports.exposure.tools import Approval, Exposure
+from stepward_infra.compiler.exposure.arguments import Argument, Tie
+from stepward_infra.compiler.exposure.bounds import Ceiling, Most
+from stepward_infra.compiler.exposure.tools import Approval, Exposure
 
 _UNITS = {"day": DAY, "hour": 3600, "minute": 60}
 _SCOPES = {each: f"for each {each}" for each in ("run", "principal", "tenant")} | {
@@ -23,14 +23,14 @@ def to_table(exposures: Sequence[Exposure]) -> str:
 
 
 def _block(exposure: Exposure) -> str:
-    rows = [(one_line(heading), lines) for heading, lines in _rows(exposure)]
+    rows = [(one_line(heading), lines) for heading, lines in rows_of(exposure)]
     width = max(len(heading) for heading, _ in rows)
     cells = [("" if at else heading, line) for heading, lines in rows for at, line in enumerate(lines)]
     title = f"{exposure['workflow']}: {exposure['tool']} ({exposure['effect']})"
     return "\n".join([title, *(f"  {heading:<{width}}  {one_line(line)}" for heading, line in cells)])
 
 
-def _rows(exposure: Exposure) -> Iterator[Row]:
+def rows_of(exposure: Exposure) -> Iterator[Row]:
     callers = (f"{'a model' if each['by'] == 'model' else 'code'} in {each['stage']}" for each in exposure["callers"])
     rules = ", ".join(exposure["rules"])
     yield "called by", [", ".join(callers)]

@@ -7,11 +7,11 @@ from typing import Literal, TypedDict
 from stepward.definition.graph import Graph, Stage, ToolInfo
 from stepward.invariants import Invariant, Tally
 from stepward.rules import Decision
+from stepward_infra.compiler.exposure.arguments import Argument, FreeKey, argument, free_keys, leaves
+from stepward_infra.compiler.exposure.bounds import Most, most
 from stepward_infra.compiler.invariants.policy import Policy
 from stepward_infra.compiler.invariants.types import arguments_of, at, parts
 from stepward_infra.compiler.prove.on_graph import prove
-from stepward_infra.reports.exposure.arguments import Argument, FreeKey, argument, free_keys, leaves
-from stepward_infra.reports.exposure.bounds import Most, most
 
 
 class Caller(TypedDict):
@@ -43,10 +43,10 @@ class Exposure(TypedDict):
 
 
 def exposure_of(graph: Graph, policy: Policy) -> list[Exposure]:
-    return [_exposure(graph, policy, tool) for tool in graph.tools if tool.effect != "read"]
+    return [exposure_of_tool(graph, policy, tool) for tool in graph.tools if tool.effect != "read"]
 
 
-def _exposure(graph: Graph, policy: Policy, tool: ToolInfo) -> Exposure:
+def exposure_of_tool(graph: Graph, policy: Policy, tool: ToolInfo) -> Exposure:
     stages = [stage for stage in graph.stages if tool.name in stage.reachable_tools]
     invariants = [each for each in policy.invariants if tool.name in each.tools]
     tallies = [each for each in invariants if isinstance(each, Tally)]

@@ -43,6 +43,13 @@ class Outcome(TypedDict):
     """The approval that the call waits for now."""
 
 
+class Repeatable(TypedDict):
+    call_id: str
+    name: str
+    args: Any
+    """Cut to 1 KB."""
+
+
 class Problem(TypedDict):
     """RFC 9457."""
 
@@ -53,6 +60,8 @@ class Problem(TypedDict):
     detail: str
     outcome: NotRequired[Outcome]
     """What happened instead, if the request came too late."""
+    calls: NotRequired[list[Repeatable]]
+    """Those that a resume, a fork or a goto must acknowledge."""
 
 
 class File(TypedDict):

@@ -108,6 +108,14 @@ def test_a_type_with_no_mark_has_none():
         ("Bill", "Bill has a bill from Billings", "#Bill has a bill from Billings"),
         ("Jane Doe", "JANE  DOE, jane.doe@example.com", "#Jane Doe, jane.doe@example.com"),
         ("李小龙", "致李小龙先生", "致#李小龙先生"),
+        ("Zoë O'Bran", "Zoë O’Bran, Zoe\u0308 O'Bran", "#Zoë O'Bran, #Zoë O'Bran"),
+        ("Zoë", "Zoe\u0308 or Zoe", "#Zoë or Zoe"),
+        ("Mary-Jane Doe", "see mary_jane_doe.pdf", "see #Mary-Jane Doe.pdf"),
+        ("1/12 Mill Lane", "11/2 Mill Lane, 112 Mill Lane", "11/2 Mill Lane, 112 Mill Lane"),
+        ("1/12 Mill Lane", "at 1-12 mill lane", "at #1/12 Mill Lane"),
+        ("POL-123456", "pol 123 456", "#POL-123456"),
+        ("1000.00", "100,000 or 1,000.00", "100,000 or #1000.00"),
+        ("100000", "1,000.00 or 100,000", "1,000.00 or #100000"),
         ("12345", "table 12345", "table 12345"),
         ("1981-07-14", "1981-07-14", "1981-07-14"),
         ("37040044", "DE89 3704 0044 0532 0130 00", "#DE89370400440532013000"),
@@ -115,6 +123,14 @@ def test_a_type_with_no_mark_has_none():
 )
 def test_a_mention_beside_it(name, text, expected):
     assert stored([Pair(1, name), text])[1] == expected
+
+
+@pytest.mark.parametrize(
+    "values", [("Ann Lee", "ANN LEE"), ("Ann Lee", "Ann-Lee"), ("Flat 1, 12 Mill Lane", "Flat 11, 2 Mill Lane")]
+)
+def test_a_mention_is_never_the_token_of_a_value_that_is_spelt_alike(values):
+    texts = [f"to {value}" for value in values]
+    assert stored([*(Pair(1, value) for value in values), *texts])[2:] == [f"to #{value}" for value in values]
 
 
 def test_a_name_changes_no_key_choice_or_verdict():

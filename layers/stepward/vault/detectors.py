@@ -10,7 +10,7 @@ from stepward.vault.checks import CHECKS
 from stepward.vault.escapes import Unescaped
 from stepward.vault.finders import FINDERS
 from stepward.vault.known import Known
-from stepward.vault.spellings import mentions, spellings
+from stepward.vault.spellings import mentions_of, spellings
 from stepward.vault.text import MASK, Text, fold
 
 TOKEN = re.compile(r"<VAULT:[A-Z][A-Z0-9_]*_[0-9A-F]{16}>")
@@ -109,7 +109,7 @@ class Scanner:
         self._builtin = [name for name in FINDERS if name in specs]
         self._own = [spec for spec in specs if not isinstance(spec, str)]
         found = [(each, token) for value, token in (known or {}).items() if value.strip() for each in spellings(value)]
-        found += [(each, token) for value, token in (declared or {}).items() for each in mentions(value)]
+        found += mentions_of(declared or {})
         self._known = Known(found) if found else None
         self._declared = set((declared or {}).values())
 

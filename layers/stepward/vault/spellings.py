@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from itertools import product
@@ -12,6 +14,8 @@ from stepward.vault.text import fold
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _SEPARATOR = r"[\s.,/()_-]"
+#: Fewer digits than this are in many texts, by chance.
+_TELLING_DIGITS = 6
 
 
 class Spelling(NamedTuple):
@@ -44,9 +48,10 @@ def is_short(value: str) -> bool:
     return len(value.strip()) < 3
 
 
-def spellings(value: str) -> Iterator[Spelling]:
+def spellings(value: str, grouping: str = "") -> Iterator[Spelling]:
+    """`grouping` is a lookahead that must hold where the value is written with other separators."""
     text = fold(value).strip()
-    yield from _as_written(text)
+    yield from _as_written(text, grouping)
     if number := re.fullmatch(r"-?(0|[1-9][0-9]{0,39})(?:\.([0-9]{1,40}))?", text):
         whole, fraction = number[1], (number[2] or "").rstrip("0")
         yield Spelling(_as_amount(whole, fraction), (whole + fraction,))
@@ -61,21 +66,57 @@ def mentions(value: str) -> Iterator[Spelling]:
     Only whole words count, and "bill" is not the name Bill. A short number is no mention of anything.
     """
     text = fold(value).strip()
-    if len(bones := skeleton(text)) < (6 if bones.isdigit() else 3):
+    if len(bones := skeleton(text)) < (_TELLING_DIGITS if bones.isdigit() else 3):
         return
-    if text.isalpha():
-        cases = "|".join(dict.fromkeys((text, text.upper(), text.title())))
-        found = [Spelling(f"(?-i:{cases})", (bones, skeleton(text.upper())))]
+    composed = unicodedata.normalize("NFC", text)  # an accent is part of its letter, or follows it
+    forms = dict.fromkeys((text, composed, unicodedata.normalize("NFD", text)))
+    if composed.isalpha():
+        cases = dict.fromkeys(case for form in forms for case in (form, form.upper(), form.capitalize()))
+        found = [Spelling(f"(?-i:{'|'.join(cases)})", tuple(map(skeleton, cases)))]
     else:
-        found = list(spellings(value))
-        words = re.findall(r"[^\s,]+", text)  # an address on one line, or on several
-        if len(words) > 1 and not bones.isdigit():
-            found.append(Spelling(r"[\s,]{1,8}".join(map(re.escape, words)), (bones,), _lead(text)))
-    for each in found:  # only these scripts put spaces between words
-        yield each._replace(pattern=f"(?<![0-9a-z\u00c0-\u052f])(?:{each.pattern})(?![0-9a-z\u00c0-\u052f])")
+        found = list(spellings(value, _grouping(text)))
+        if not bones.isdigit():
+            found += map(_as_words, forms)
+    yield from map(_whole, found)
 
 
-def _as_written(text: str) -> Iterator[Spelling]:
+def mentions_of(tokens: Mapping[str, str]) -> Iterator[tuple[Spelling, str]]:
+    """Of values and their tokens. Where two values differ only in case or punctuation, each keeps its own spelling."""
+    found = {value: list(mentions(value)) for value in tokens}
+    alike = Counter(map(skeleton, tokens))
+    for value, token in tokens.items():
+        if found[value] and alike[skeleton(value)] > 1:
+            text = fold(value).strip()
+            yield _whole(Spelling(f"(?-i:{re.escape(text)})", (skeleton(text),), _lead(text))), token
+    yield from ((each, token) for value, token in tokens.items() for each in found[value])
+
+
+def _whole(spelling: Spelling) -> Spelling:
+    """Only these scripts put spaces between words."""
+    return spelling._replace(pattern=f"(?<![0-9a-z\u00c0-\u052f])(?:{spelling.pattern})(?![0-9a-z\u00c0-\u052f])")
+
+
+def _as_words(text: str) -> Spelling:
+    """An address on one line or on several, a name in a file's name, and either kind of apostrophe."""
+    words = (re.sub("['’]", "['’]", re.escape(word)) for word in re.findall(r"[^\s,_-]+", text))
+    return Spelling(r"[\s,_-]{1,8}".join(words) or re.escape(text), (skeleton(text),), _lead(text))
+
+
+def _grouping(text: str) -> str:
+    """Some numbers change with their separators: 1/12 Mill Lane is not 11/2 Mill Lane, and 1000.00 is not 100,000."""
+    if amount := re.fullmatch(r"-?([0-9]+)\.([0-9]+)", text):
+        return rf"(?=(?:[,.' _]?[0-9]){{{len(amount[1])}}}[.,]{amount[2]})"
+    if skeleton(text).isdigit():
+        return _not_smaller(text) if text.isdigit() else ""
+    parts = []
+    for run in re.findall(rf"[0-9]+(?:{_SEPARATOR}+[0-9]+)*", text):
+        count, groups = len(skeleton(run)), re.findall("[0-9]+", run)
+        exact = "[^0-9]*" + "[^0-9]+".join(groups)
+        parts.append(exact if count < _TELLING_DIGITS else f"(?:[^0-9]*[0-9]){{{count}}}")
+    return f"(?={''.join(parts)})"
+
+
+def _as_written(text: str, grouping: str) -> Iterator[Spelling]:
     """As it is, as `repr` and JSON escape it, and, for a number, with separators."""
     compact = re.sub(_SEPARATOR, "", text)
     # A short value also turns up inside other words and numbers, by chance.
@@ -89,7 +130,7 @@ def _as_written(text: str) -> Iterator[Spelling]:
         gap, plus = f"{_SEPARATOR}{{0,6}}" if len(compact) > 4 else "[ -]?", compact[0] == "+"
         # The anchor has matched its characters, so all values of one length share a pattern.
         first = r"\+" if plus else "[0-9a-z]"
-        yield spelling(f"{first}(?:{gap}[0-9a-z]){{{len(compact) - 1}}}", compact, 7 * plus)
+        yield spelling(f"{grouping}{first}(?:{gap}[0-9a-z]){{{len(compact) - 1}}}", compact, 7 * plus)
         forms = [] if re.fullmatch(f"[0-9A-Za-z](?:{gap}[0-9A-Za-z])*", text) else forms
     else:
         forms += [repr(text)[1:-1], ascii(text)[1:-1], json.dumps(text)[1:-1]]
@@ -105,7 +146,12 @@ def _as_amount(whole: str, fraction: str) -> str:
     """With any grouping, either decimal mark, and more or fewer zeros at the end."""
     grouped = "[,.' _]?".join(f"{int(whole):,}".split(",")) if len(whole) < 6 else "[,.' _]?".join(whole)
     ending = f"[.,]{fraction}0{{0,40}}" if fraction else "(?:[.,]0{1,40})?"
-    return f"(?<![0-9])(?<![0-9][.,]){grouped}{ending}(?![0-9])"
+    return f"(?<![0-9])(?<![0-9][.,]){_not_smaller(whole)}{grouped}{ending}(?![0-9])"
+
+
+def _not_smaller(whole: str) -> str:
+    """A lookahead that fails where the last of these digits are cents."""
+    return rf"(?!(?:,?[0-9]){{0,{len(whole) - 1}}}\.[0-9]{{1,2}}(?!\.?[0-9]))"
 
 
 def _date_anchors(value: date) -> tuple[str, ...]:

@@ -51,6 +51,12 @@ def test_a_doubt_or_a_second_value_anywhere_is_never_passed_over(extractor):
                 assert extractor(replace(each, message=" ".join(words))) is None, words
 
 
+def test_a_no_that_begins_a_correction_answers_nothing():
+    reply = turn("hotel.smoking", "No, 3 nights.")
+    assert read(local_extractor, reply) == {"smoking": "False", "nights": "3"}
+    assert local_extractor(replace(reply, values={"nights": 2})) is None
+
+
 @EXTRACTORS
 def test_no_message_makes_it_raise(extractor):
     rng = random.Random(19)

@@ -66,7 +66,19 @@ class Motor(BaseModel):
     estimate: Decimal = Field(description="What will the repair cost?")
 
 
-FORMS = {model.__name__.lower(): form_of(model) for model in (Bank, Coach, Hotel, Gift, Swap, Motor)}
+class Flight(BaseModel):
+    to_city: str = Field(description="Where are you flying to?")
+    departure_date: date
+    return_date: date
+    cabin: Literal["economy", "business", "first"]
+    bags: int = Field(description="How many bags?")
+    seat: Literal["aisle", "window"]
+    booking: str = Field(pattern=r"^B-\d{4}$")
+    budget: Decimal
+    note: str
+
+
+FORMS = {model.__name__.lower(): form_of(model) for model in (Bank, Coach, Hotel, Gift, Swap, Motor, Flight)}
 INTENTS = {
     "motor": {
         "handbook": "Answer a question about the policy, such as the excess or a courtesy car.",
@@ -103,6 +115,9 @@ hotel.smoking | No, I don't smoke. | smoking=False
 gift.value | Make it fifty quid, by post. | value=50, delivery=post
 gift.paid_with | I will pay with my gift card. | paid_with=gift card
 gift.paid_with | Use store credit for this. | paid_with=store credit
+gift.paid_with | Put it on my bank card. | paid_with=bank card
+flight.cabin | I'll go for economy. | cabin=economy
+flight.return_date | I return on 3 April 2026. | return_date=2026-04-03
 gift.delivery | By email, please. | delivery=email
 motor.policy | Sure, the policy is POL-204817. | policy=POL-204817
 motor.day | It happened yesterday. | day=2026-05-31
@@ -461,6 +476,58 @@ motor.use | I had customers in the car. | use=commercial
 motor.use | I was going to work.
 motor.use | I was delivering a baby.
 motor.use | Can I go shopping
+bank.account | Send it to my savings.
+bank.amount | 07700900123
+bank.amount | 20 and then some
+bank.amount | I need 20 from you.
+bank.amount | $20 is in my savings.
+bank.amount | My savings is 500.
+bank.amount | Savings 1234
+bank.amount | The 20.
+bank.payee | $20
+bank.payee | 2moro
+bank.payee | Charge Tom.
+bank.payee | Get me Tom.
+bank.payee | Tom is going to send it.
+bank.payee | Tom Twenty | payee=Tom, amount=20
+bank.payee | Tom Thx | payee=Tom
+bank.payee | Send it to Tom Monday.
+bank.payee | Send it to Tom Urgently. | payee=Tom
+flight.bags | We are 4.
+flight.bags | For two of us.
+flight.bags | Seat 14.
+flight.bags | Flight 370.
+flight.bags | On the 12.
+flight.cabin | I'm on business.
+flight.cabin | It's for business.
+flight.cabin | The first.
+flight.cabin | I'm economy.
+flight.cabin | Economy budget.
+flight.departure_date | To 5 April 2026. | return_date=2026-04-05
+flight.departure_date | I will do it tomorrow.
+flight.note | B-1001 | booking=B-1001
+flight.note | $300 | budget=300
+flight.note | The 2nd.
+flight.return_date | I'm flying tomorrow. | departure_date=2026-06-02
+flight.to_city | Rome for business. | to_city=Rome
+flight.to_city | Rome, return.
+flight.to_city | London Paris
+gift. | I want a gift card.
+gift.paid_with | I want to buy a gift card.
+gift.paid_with | I'd like to purchase a gift card.
+gift.paid_with | I want to pay for a gift card.
+gift.paid_with | I want to pay my bank card.
+gift.paid_with | Check my store credit.
+gift.paid_with | It's a gift.
+hotel.city | Near Paris
+hotel.city | I love Paris.
+hotel.city | I was in Paris.
+hotel.city | I'm in Paris.
+motor.use | I love holidays.
+motor.use | I need a holiday.
+motor.use | Happy holidays
+motor.use | I am waiting for a delivery.
+motor.use | My family is ill.
 swap.fee | $20 for the window.
 swap.passenger_seat | My window seat. | seat=window
 swap.seat | Give him the window. | passenger_seat=window

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepward.slots import reading
-from stepward.slots.english import stems
+from stepward.slots.english import stem, stems
 from stepward.slots.form import Slot
 from stepward.slots.topics import topic_of
 from stepward.slots.turn import LONGEST, REFUSE, Extraction, Turn
@@ -18,6 +18,12 @@ _REFUSAL = re.compile(
     r"(?i)(?:no,? )?(?:i refuse|(?:i'd|i would) (?:rather|prefer) not(?: to)?(?: say| answer)?"
     r"|i (?:don't|do not) want to (?:say|answer|continue|go on))"
 )
+#: "The 12" is a day or a bus, and "the first" may be the first that was offered.
+_POINTS_AT = {
+    "number": re.compile(r"(?i)(?:^| )(?:the|on) (?!.* is )"),
+    "text": re.compile(r"(?i)\bthe \d+(?:st|nd|rd|th)\b"),
+    "choice": re.compile(r"(?i)\bthe (?:first|second|third|last)\b(?! (?!please|thank)\w)"),
+}
 _NONE = ("none", "no", "n/a", "not applicable", "nothing")
 _KEEP = ("keep it", "keep", "leave it", "ok", "okay", "fine", "that's fine", "yes")
 
@@ -38,6 +44,8 @@ def bare_answer(turn: Turn) -> Extraction | None:
 
 def _is_about(slot: Slot, text: str) -> bool:
     """What the repair costs is not given by "my excess is 250". A pattern or a secret speaks for itself."""
+    if slot.kind in _POINTS_AT and _POINTS_AT[slot.kind].search(text):
+        return False
     subject = stems(" ".join(_SUBJECT.findall(text))) - stems("answer choice number address")
     return slot.kind == "pattern" or slot.vaulted or subject <= topic_of(slot).words
 
@@ -85,7 +93,8 @@ def value_of(slot: Slot, text: str, turn: Turn) -> Any:
             case "number":
                 named, given = reading.currencies(f"{slot.label} {slot.description}"), reading.currencies(text)
                 fits = given <= named if named or topic_of(slot).is_count else True
-                return reading.number(text, turn.locale) if fits else None
+                is_reference = topic_of(slot).is_money and re.match(r"0\d", text)  # as a phone number is
+                return reading.number(text, turn.locale) if fits and not is_reference else None
             case "date":
                 return reading.day(text, turn.locale, turn.today)
             case "choice":
@@ -94,10 +103,20 @@ def value_of(slot: Slot, text: str, turn: Turn) -> Any:
                 return next((each for each in _codes(plain_digits(slot, text)) if slot.matches(each)), None)
             case "text":
                 is_code = re.fullmatch(r"\S*[\d@]\S*", text) and text[-1] not in ".!?,"
-                return text if is_code and not TOKEN.search(text) else None
+                return text if is_code and not TOKEN.search(text) and not _is_for_another(slot, text, turn) else None
     except reading.Ambiguous:
         return text  # a model could only guess: reading it again, `converted` has the user asked
     return None
+
+
+def _is_for_another(slot: Slot, code: str, turn: Turn) -> bool:
+    """Free text would hold anything, but "$20" is no name, and nor is it a note where the form has a price."""
+    topic, others = topic_of(slot), [each for each in turn.slots.values() if each is not slot]
+    if (topic.names or stem("name") in topic.label) and not re.search(r"^[^\W\d]|@", code):
+        return True
+    if reading.currencies(code) and not topic.is_money and any(topic_of(each).is_money for each in others):
+        return True
+    return any(each.kind == "pattern" and each.matches(code) and not each.matches("word") for each in others)
 
 
 def choice_named(slot: Slot, text: str) -> Any:

@@ -13,7 +13,8 @@ def listed(text: str) -> frozenset[str]:
 STOPS = listed(". ! ? ;")
 PAUSES = STOPS | {",", ":"}
 POLITE = listed(
-    "please pls kindly thanks thank ok okay yes yeah yep sure well so oh hi hello actually and also then now"
+    """please pls plz kindly thanks thank thx cheers ok okay yes yeah yep sure well so oh hi hello actually and also
+    then now"""
 )
 OWN = listed("my our")
 OTHERS = listed("his her their 's")
@@ -57,7 +58,8 @@ DOUBTS = (
         maybe perhaps probably possibly might may could should think guess suppose believe unsure about around roughly
         approximately nearly almost up down over under above below between least most more less fewer extra plus minus
         half double twice times each every per off before after until till since by within next last previous first
-        already again still yet once later used wrong wait let cancel stop"""
+        already again still yet once later used wrong wait let cancel stop near nearby beside behind opposite outside
+        beyond towards"""
     )
 )
 #: The words of a label that say which end of something its slot is.
@@ -65,6 +67,8 @@ SIDES = {
     "from": listed("from origin source departure sender payer start pickup"),
     "to": listed("to destination target arrival recipient receiver payee beneficiary end dropoff"),
 }
+#: Each can have a capital beside a name, and be no part of it.
+NOT_NAMES = listed("monday tuesday wednesday thursday friday saturday sunday today tonight tomorrow lol asap sorry")
 MONEY = listed("amount money price cost fee budget pay payment rent salary income value worth estimate total spend tip")
 HEADS = listed("people person guest passenger traveller traveler attendee party seat")
 

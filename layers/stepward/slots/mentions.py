@@ -85,6 +85,9 @@ def _typed(sentence: Sentence, span: range) -> Mention | None:
     kinds = {slot.kind for slot in readings}
     if "choice" in kinds and all(word.key in PLAIN or english.doubts(word.key) for word in words):
         raise Unsure(f"{text!r} is a choice, and a common word too")
+    is_shortened = "choice" in kinds and all(choice_named(slot, text) is None for slot in readings)
+    if is_shortened and sentence.key(span.start - 1) in ("a", "an"):
+        raise Unsure('"a gift" is no gift card')
     shape: Shape = "choice" if "choice" in kinds else "date" if "date" in kinds else "code"
     return Mention(span, shape, readings) if readings else None
 
@@ -144,6 +147,8 @@ def _named(sentence: Sentence, start: int, namer: Namer) -> Mention | None:
     choices = {folded(each) for slot in slots for each in slot.choices}
     if any(key in PLAIN or key in choices or english.doubts(key) for key in map(sentence.key, span)):
         raise Unsure("a common word may be part of a name")
+    if any(_is_no_name(key, sentence.turn) for key in map(sentence.key, span)):
+        raise Unsure("a number, a day or an adverb may be part of a name")
     kinds, text = {kind for slot in slots if (kind := topic_of(slot).names)}, sentence.text(span)
     is_proper = sentence.key(start - 1) not in english.PAUSES | english.POLITE
     if not kinds or not (kind := namer(text, kinds, is_proper)):
@@ -152,7 +157,14 @@ def _named(sentence: Sentence, start: int, namer: Namer) -> Mention | None:
     has_parts = first in _TITLES or any(topic_of(slot).is_name_part for slot in fitting)
     if len(span) > 1 and kind == "person" and (has_parts or not namer(words[start].text, {kind}, is_proper)):
         raise Unsure("the name may have to be split")
+    if len(span) > 1 and kind in ("town", "country") and all(namer(words[at].text, {kind}, False) for at in span):
+        raise Unsure("it may be two places")
     return Mention(span, "name", dict.fromkeys(fitting, text))
+
+
+def _is_no_name(key: str, turn: Turn) -> bool:
+    is_adverb = re.search(r"(?:ous|ent|ant|ate|ite|al|ful|ect|ck|ab)ly$", key)
+    return bool(is_adverb) or key in english.NOT_NAMES or _number(key, turn) is not None
 
 
 def _is_capitalised(word: Word) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from stepward.errors import DefinitionError
@@ -28,6 +29,8 @@ _MEANING = 0.38, 0.2
 #: Far higher, since "retirement" is close to "savings", and "big" to "small".
 _SYNONYM = 0.8, 0.2
 _SAME_NOUN = 0.6
+#: For each word of a reply that means a choice. "Happy holidays" has the topic, and says something else of it.
+_ON_TOPIC = 0.3
 #: That carry meaning, in a reply that picks a choice by its description.
 _MOST_WORDS = 6
 #: What users say in any conversation, and no description covers.
@@ -153,6 +156,10 @@ class _Reader:
         content = [key for key in keys if key not in PLAIN]
         if not 0 < len(content) <= (_MOST_WORDS if slot.meanings else 1) or any(map(english.doubts, keys)):
             return None
+        if _is_remark(keys, content) or (
+            topic_of(slot).is_means and not sentences.leads_to_means(sentence, keys.index(content[0]))
+        ):
+            return None
         texts: dict[object, str] = {words: f"{words}: {slot.meanings[words]}" for words in slot.meanings}
         texts = (texts or {words: words for words in slot.choices}) | _elsewhere(turn, slot)
         said, bar = (turn.message, _MEANING) if slot.meanings else (content[0], _SYNONYM)
@@ -167,7 +174,7 @@ class _Reader:
             return True
         scores = self._senses.likeness(key, texts)
         is_name = self._senses.kind_of(key, {kind for slot in turn.slots.values() if (kind := topic_of(slot).names)})
-        return bool(is_name) or max(scores.values()) > max(scores[best] + 0.1, 0.35)
+        return bool(is_name) or scores[best] < _ON_TOPIC or max(scores.values()) > max(scores[best] + 0.1, 0.35)
 
     def _digression(self, turn: Turn) -> str | None:
         sentence = Sentence(turn)
@@ -219,6 +226,12 @@ def _is_one_thought(sentence: Sentence) -> bool:
         return not any(mentions.find(sentence, None))
     except Unsure:
         return False
+
+
+def _is_remark(keys: list[str], content: list[str]) -> bool:
+    """It likes or lacks the thing, or tells of it, as "I need a holiday" and "my family is here" do."""
+    wishes = any(key in english.WISHES and after not in ("to", "it") for key, after in pairwise(keys))
+    return wishes or not english.AUXILIARIES.isdisjoint(keys[keys.index(content[0]) + 1 :])
 
 
 def _opens_question(keys: list[str]) -> bool:

@@ -27,7 +27,9 @@ _IDIOMS = re.compile(
         (?:thanks|thank\ you)\ for | (?:was|were)\ going | was\ to | i\ wish\ (?!to\b)\S+ | now\ and\ then
         | (?:i'll|i\ will|go)\ (?:check|look|see) | (?:check|look|see)\ (?:and|then|now)  # no answer yet
         | (?<!would\ )(?<!'d\ )(?<!\bi\ )(?<!\bwe\ )like  # "it's like 50"
+        | (?:i|we)\ (?:just\ )?(?:like|love)(?!\ to\b)  # a taste, and no choice
         | you(?:\ would)?\ (?:want|need|like|prefer) | (?:get|take)\ it\ for
+        | _\ is\ (?:on\ |in\ )?(?:my|our)\ _ | from\ you | and\ (?:then\ )?(?:some|that)(?=\ [.!]|$)
         | (?:me|i|you)\ and | (?:and|with)\ (?:me|i|you|him|her|them|us)(?=\ [.!,]|$)  # one more to count
         | (?:to|for|from|with|and|give|send|pay|is|it's)\ will  # a name
         | (?:and|to|from|of|a|the|my|'s)(?=\ [.!]|$)  # cut short
@@ -41,6 +43,10 @@ _ECHOES = listed("i i'm we we're it it's there they am is are was were do does d
 #: "Thanks Alexa" and "with Greg" answer nothing.
 _NEVER_BEFORE_NAME = english.DETERMINERS | listed("hi hello thanks thank you with via on")
 _OBJECTS = english.DETERMINERS | {"now", "it"}
+#: All that may lead to the way in which something is done. To buy, need or pay a card is not to pay with it.
+_BEFORE_MEANS = PAUSES | POLITE | listed("with by via from in on use using choose select pick try prefer be is it it's")
+_I_AM = listed("i'm am we're")
+_PAST = re.compile(r"(?i)\b(?:was|were|did|had|happened)\b")
 _ANYONE = listed("anyone anybody anything any")
 
 
@@ -57,6 +63,8 @@ def read(turn: Turn, namer: Namer | None = None, vouch: Vouch | None = None) -> 
         if turn.asked and turn.asked.kind == "yes_no":
             answer, rest = _yes_or_no(turn.asked, Sentence(turn))
             more = _values(Sentence(replace(turn, message=rest, asked=None)), namer, vouch) if rest else {}
+            if not answer and not turn.values.keys().isdisjoint(more):
+                raise Unsure('its "no" may only begin a correction')
             return Extraction({turn.asked.name: answer, **more})
         return Extraction(_values(Sentence(turn), namer, vouch))
     except Unsure:
@@ -122,6 +130,8 @@ def _values(sentence: Sentence, namer: Namer | None, vouch: Vouch | None) -> dic
 def _tells_of_the_past(sentence: Sentence, index: int) -> bool:
     """As in "I booked 3 nights", where the form asks what to book."""
     key, slots = sentence.key(index), sentence.turn.slots.values()
+    if key in ("was", "were") and sentence.key(index - 1) in ("i", "we"):
+        return not any(_PAST.search(slot.description) for slot in slots) and any(each.description for each in slots)
     is_past = key.endswith("ed") and key not in PLAIN and sentence.key(index - 1) in ("i", "we", "you")
     return is_past and not any(key in slot.description.casefold() for slot in slots)
 
@@ -144,17 +154,54 @@ def _check_mood(sentence: Sentence, taken: set[int]) -> None:
 
 def _check_neighbours(slot: Slot, mention: Mention, sentence: Sentence, taken: set[int]) -> None:
     span, keys = mention.span, [word.key for word in sentence.words]
-    before, after = sentence.key(span.start - 1), sentence.key(span.stop)
+    after = stem(sentence.key(span.stop))
+    is_adjective = span.stop not in taken and sentence.key(span.start - 1) not in english.OWN
+    labels = (topic_of(each).label for each in sentence.turn.slots.values())
+    if is_adjective and after not in topic_of(slot).words and any(after in each for each in labels):
+        raise Unsure("it describes another slot")  # "a small budget"
     if mention.shape in ("money", "name") and re.search(r"\b(?:to|give|send|pay) (?:me|us)\b", " ".join(keys)):
         raise Unsure("it may go the other way")
     if mention.shape in ("number", "money"):
         _check_number(slot, mention, sentence, taken)
     elif mention.shape == "name":
         _check_name(slot, mention, sentence)
-    elif mention.shape == "choice" and sentence.key(span.start).endswith("ing"):
+    elif mention.shape == "choice":
+        _check_choice(slot, mention, sentence)
+    elif mention.shape == "date":
+        _check_date(slot, mention, sentence)
+
+
+def leads_to_means(sentence: Sentence, index: int) -> bool:
+    return sentence.before(index, english.DETERMINERS) in _BEFORE_MEANS
+
+
+def _check_choice(slot: Slot, mention: Mention, sentence: Sentence) -> None:
+    topic, span = topic_of(slot), mention.span
+    before, after = sentence.key(span.start - 1), sentence.key(span.stop)
+    if sentence.key(span.start).endswith("ing"):
         is_done = sentence.before(span.start, listed("the some")) == "do"
-        if is_done or before in listed("i'm am we're are was were be just") or after in _OBJECTS:
+        if is_done or before in listed("are was were be just") or after in _OBJECTS:
             raise Unsure("the choice may be a verb")
+    if before in _I_AM or (sentence.key(span.start - 2), before) == ("we", "are"):
+        raise Unsure("it describes the user")
+    if mentions.side_of(mention, sentence) == "to" and topic.side != "to":
+        raise Unsure("something goes to it, and the slot may be where it comes from")
+    if topic.is_means and not leads_to_means(sentence, span.start):
+        raise Unsure("it may be what is wanted, and not how")
+    is_purpose = before in ("for", "on") and sentence.key(span.start - 2) not in PAUSES | POLITE | {"go"}
+    if is_purpose and not (topic.is_means or slot.meanings or stem(after) in topic.words):
+        raise Unsure('it may be a reason, as "on business" is')
+
+
+def _check_date(slot: Slot, mention: Mention, sentence: Sentence) -> None:
+    topic, start = topic_of(slot), mention.span.start
+    before = sentence.before(start, listed("it"))
+    if sentence.text(mention.span).isalpha() and before in listed("do book order buy in"):
+        raise Unsure("it may be when the user will see to it")
+    verbs = _stems(english.MOVES | {"go", "going"}) - topic.words
+    moves = any(stem(word.key) in verbs for word in sentence.words)
+    if len(mention.readings) > 1 and (moves or mentions.side_of(mention, sentence) not in (None, topic.side)):
+        raise Unsure("the date could be at either end")
 
 
 def _check_number(slot: Slot, mention: Mention, sentence: Sentence, taken: set[int]) -> None:
@@ -162,9 +209,20 @@ def _check_number(slot: Slot, mention: Mention, sentence: Sentence, taken: set[i
     before, after = sentence.key(span.start - 1), sentence.key(span.stop)
     if before in ("some", "oh"):
         raise Unsure("it is not the whole number")
-    if stem(after) in topic.words or (topic.counts_people and after in ("people", "person", "persons")):
+    subject = sentence.before(span.start, listed("is was"))
+    follows_name = span.start - 1 in taken and sentence.key(span.start - 2) in ("give", "send", "pay")
+    is_attached = subject != before or (mention.shape == "number" and not follows_name)
+    is_noun = subject not in PLAIN | {"there"} and stem(subject) not in topic.words
+    is_counted = stem(after) in topic.words
+    if is_noun and not is_counted and is_attached:
+        raise Unsure("it is the number of something else")  # "flight 370", or "my limit is 500"
+    if is_counted or (topic.counts_people and after in ("people", "person", "persons")):
         return
     is_personal = before in ("me", "us") or (before in ("i'm", "am") and topic.words.isdisjoint(("age", "old")))
+    are_people = (sentence.key(span.start - 2), before) == ("we", "are") or before == "we're"
+    are_people |= after == "of" and sentence.key(span.stop + 1) == "us"
+    if (are_people and not topic.counts_people) or before in english.DETERMINERS - {"a", "an"}:
+        raise Unsure("the number may count something else")
     thing = sentence.before(span.start, listed("for"))  # "room 2", or "a room for 2"
     is_of_one = topic.is_count and stem(thing) in topic.label and not thing.endswith("s")
     if is_personal or is_of_one or (span.stop not in taken and after not in PLAIN | {"should"}):
@@ -179,6 +237,13 @@ def _check_name(slot: Slot, mention: Mention, sentence: Sentence) -> None:
         raise Unsure("the name is of something else")
     if after in (AUXILIARIES | english.WISHES) - {"is"} or (before == "from" and not topic.side):
         raise Unsure("the sentence tells of the name, and does not give it")
+    if before in ("in", "at") and sentence.key(span.start - 2) in _I_AM:
+        raise Unsure("it is where the user is now")
+    is_object = before not in PLAIN and sentence.key(span.start - 2) not in english.OWN
+    is_fetched = before in listed("get put take need me us") or (is_object and stem(before) not in topic.words)
+    acts = after == "to" or (after == "is" and sentence.key(span.stop + 1) in ("to", "going"))
+    if topic.side == "to" and topic.names == "person" and (is_fetched or acts):
+        raise Unsure('it may go the other way, as in "charge Tom" or "Tom is to pay"')
     if after == "'s" and not (topic.side and topic.names == "person"):
         raise Unsure("the name is only the owner's")
     if topic.side and topic.names != "person" and before in ("for", "in", "at", "of"):
@@ -207,6 +272,8 @@ def _known_words(turn: Turn, placed: dict[Slot, Mention]) -> dict[str, bool]:
         is_rival = any(slot in each.readings for each in placed.values()) or (loose and slot.kind == "text")
         if is_rival or slot.kind in ("yes_no", "other"):
             known |= dict.fromkeys(topic.label | only_its if is_rival else topic.words, False)
+        elif slot.kind == "date":  # "Rome, return"
+            known |= dict.fromkeys(topic.label, False)
     known |= dict.fromkeys(stems(" ".join([*turn.intents, *turn.intents.values()]).replace("_", " ")), False)
     return known | {word: True for slot in placed for word in topics[slot].words}
 

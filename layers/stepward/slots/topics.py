@@ -20,6 +20,7 @@ _NAMED = {
 }
 _PLACES = listed("origin destination location place from to")
 _NAME_PARTS = listed("first last given family middle surname forename")
+_MEANS = re.compile(r"\b(?:method|means|how (?:do|did|will|would|should|shall|to)|(?:pay|paid|paying) (?:with|by))\b")
 _EXAMPLES = re.compile(r"(?is)(?:\b(?:such as|like|for example|for instance|e\.g|eg)\b|[:(]).*")
 
 
@@ -34,6 +35,8 @@ class Topic:
     is_money: bool
     is_count: bool
     counts_people: bool
+    #: It says how something is done, such as paying, and not what is wanted.
+    is_means: bool
     #: Its label names a person, as in "passenger seat", so it is not what the user calls "my".
     is_someones: bool
     #: The kind of proper name that fills it, if it is text.
@@ -55,6 +58,7 @@ def topic_of(slot: Slot) -> Topic:
         is_money=bool(words & set(map(stem, english.MONEY)) or reading.currencies(f"{slot.label} {slot.description}")),
         is_count=bool(re.search(r"\b(?:how many|number of)\b", " ".join(label + described))),
         counts_people=bool(words & set(map(stem, english.HEADS))),
+        is_means=bool(_MEANS.search(" ".join(label + described))) or label in (["payment"], ["payment", "type"]),
         is_someones=not _NAMED["person"].isdisjoint(label),
         names=_names(label, described) if slot.kind == "text" and not slot.vaulted else None,
         is_name_part=not _NAME_PARTS.isdisjoint(label + described),

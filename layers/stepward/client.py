@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 from urllib.parse import quote, urlencode, urlsplit
 
-from stepward import limits
+from stepward import limits, tenants
 from stepward.errors import InvalidValue, StepwardError
 from stepward.formats import Json, dumps
 from stepward.ledger import Record
@@ -292,9 +292,12 @@ class Client:
         """
         # An API of an earlier release would ignore the filter.
         found = [run for run in self.runs(principal=principal) if run["principal"] == principal]
-        if len(tenants := {run.get("tenant", "") for run in found}) > 1:
-            named = ", ".join(repr(each) if each else "no tenant" for each in sorted(tenants))
-            raise InvalidValue(f"{principal!r} has runs under {named}, who may be different people: name the tenant")
+        if not found:
+            self._require_operator()
+        if len(whose := {run.get("tenant", "") for run in found}) > 1:
+            named = ", ".join(repr(each) if each else "no tenant" for each in sorted(whose))
+            fix = "name the tenant, and delete runs with none by their ids" if "" in whose else "name the tenant"
+            raise InvalidValue(f"{principal!r} has runs under {named}, who may be different people: {fix}")
         deletions, left, gone = list[responses.Deleting](), list[Left](), set[str]()
         for run_id in (run["run_id"] for run in found if run["run_id"] not in gone):
             try:
@@ -306,6 +309,14 @@ class Client:
                 if error.status == 409:  # a list may still have a run that is gone
                     left.append({"run_id": run_id, "code": error.code, "detail": error.detail})
         return {"deletions": deletions, "left": left}
+
+    def _require_operator(self) -> None:
+        """Others may be listed none of a principal's runs. The API tests the right before it looks for a deletion."""
+        try:
+            self.deletion("none")
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     def deletion(self, run_id: str) -> responses.Deletion:
         """Who deleted a run, when and why."""
@@ -333,7 +344,7 @@ class Client:
 
     def send_raw(self, method: str, path: str, headers: dict[str, str], body: bytes) -> tuple[int, bytes]:
         """One signed request. The status is 0 if there was no answer."""
-        within = {} if self.tenant is None else {"Stepward-Tenant": quote(self.tenant, safe="")}
+        within = {} if self.tenant is None else {"Stepward-Tenant": tenants.to_header(self.tenant)}
         return self._transport(method, path, headers | within, body)
 
     def _request(self, method: str, path: str, body: Any, query: Json, key: str, more: Mapping[str, str]) -> Any:

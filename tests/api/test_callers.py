@@ -114,6 +114,7 @@ def test_a_header_can_only_narrow_a_caller():
         (403, "b", {"org": "a"}, "operator", "delegate"),
         (403, "a", {}, "all_tenants", "context"),
         (400, "", {"org": "a"}, "operator"),
+        (400, "M%FCller", {}, "all_tenants", "delegate"),  # in Latin-1; it must not be the same as M%F6ller
     ]:
         with pytest.raises(Refusal, match="Stepward-Tenant") as caught:
             within(*request)

@@ -93,10 +93,10 @@ def stored(cloud):
 
 
 def left_since(before, cloud):
-    """What else is new than the records of deletions and the invariants' keys; and those two."""
+    """What else is new than the records of deletions and the keys that stay taken; and those two."""
     new = [json.loads(each) for each in stored(cloud) - before]
     records = [each for each in new if each.get("type") == "deleted"]
-    keys = [each for each in new if each.get("pk", "").startswith("@invariant#")]
+    keys = [each for each in new if each.get("pk", "").startswith(("@invariant#", "tenanted#"))]
     return [each for each in new if each not in (*records, *keys)], records, keys
 
 
@@ -216,6 +216,26 @@ def test_a_refusal_deletes_nothing(shared, staff, monkeypatch):
     shared.advance(24 * 3600)
     shared.sweep()
     assert staff.delete(unheard.run_id, "asked")["status"] == "deleted"
+
+
+@pytest.mark.parametrize("erased", [False, True])
+def test_a_run_is_not_deleted_while_nobody_knows_whether_it_paid(shared, staff, erased):
+    """Its key could then be freed, and the invoice paid again."""
+    run = shared.run(script(call("pay", invoice=f"doubt {erased}"), tools={"pay": {"crash": "after"}})).cancel()
+    call_id = run.tool_results[0]["call_id"]
+    if erased:
+        staff.erase(run.run_id)
+    with refused(409, "outcome_unknown", call_id):
+        staff.delete(run.run_id, "asked")
+    staff.resolve(run.run_id, call_id, happened=True)
+    assert staff.delete(run.run_id, "asked")["status"] == "deleted"
+    assert shared.run(script(call("pay", invoice=f"doubt {erased}"))).status == "rejected"
+
+
+def test_only_an_operator_is_told_that_a_principal_has_nothing_to_delete(shared, staff):
+    assert staff.delete_principal("nobody", "asked") == {"deletions": [], "left": []}
+    with refused(403, "forbidden", "operator"):
+        shared.client("clerk", rights=["start"]).delete_principal("nobody", "asked")
 
 
 def test_one_name_in_two_tenants_may_be_two_people(shared, staff):

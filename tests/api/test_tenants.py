@@ -5,7 +5,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from stepward import limits
+from stepward import Client, limits
+from stepward.errors import InvalidValue
 from stepward.storage.reservations import Reservations
 from stepward_infra.local.recording import stored_items
 from support.files import PDF
@@ -175,6 +176,36 @@ def test_what_was_used_before_there_were_tenants_stays_used(shared):
     assert run_of(shared, None, call("pay", invoice="old", amount=6), principal="ed").status == "completed"
     assert "once:" in run_of(shared, "e", call("pay", invoice="old"), principal="ed").error["message"]
     assert "(4 left)" in run_of(shared, "e", call("pay", invoice="new", amount=5), principal="ed").error["message"]
+
+
+def test_a_tenants_business_key_starts_no_run_from_outside(shared):
+    nobody, tenant = shared.client("staff"), shared.client("staff", tenant="e")
+    run = shared.attach(tenant.start("order", key="theirs")["run_id"]).cancel()
+    for _ in ("stored", "deleted"):
+        with refused(409, "key_in_use", "a tenant has started it"):
+            nobody.start("order", key="theirs")
+        tenant.delete(run.run_id, "asked")
+    with refused(422):
+        tenant.start("order", key="unused", breakpoints=["nowhere"])
+    assert nobody.start("order", key="unused")["key"] == "unused"
+
+
+def test_a_freed_key_that_is_then_given_back_leaves_another_tenants_held(shared):
+    """As when an operator frees a key, and then corrects its call's resolution."""
+    once = {"invariant": "twice", "scope": "once", "key": "9", "per": {}, "amount": "1", "most": "1", "within": None}
+    reservations = Reservations(shared.aws)
+    for tenant in "uv":
+        reserved = {"run_id": f"r{tenant}", "call_id": "c", "name": "pay", "reserves": [{**once, "tenant": tenant}]}
+        assert reservations.reserve(reserved, {"pk": f"pay#r{tenant}", "call_id": "c"})
+    reservations.free("twice", reservations.find("twice", "v", "9"), "staff", "it bounced")
+    reservations.settle({**reserved, "changes": 1})
+    assert reservations.used(once) == 1
+
+
+@pytest.mark.parametrize("name", ["", " a", "\ud800", 7])
+def test_the_client_sends_nothing_for_a_tenant_with_no_name(name):
+    with pytest.raises(InvalidValue, match="a tenant's name"):
+        Client("http://127.0.0.1", tenant=name, transport=lambda *_: pytest.fail("it was sent")).get("r1")
 
 
 def test_each_tenant_pays_an_invoice_once_and_nobody_pays_it_from_outside(shared):

@@ -139,8 +139,8 @@ def _delete(cloud, operator):
     """The API deletes one that has left something in every place."""
     turns = call("look", key=LONG), call("pay", amount=1, to="deleted"), call("refund", amount=5), LONG
     for run in (
-        cloud.run(script(*turns, message=LONG, tenant="acme")).approve(),
-        cloud.run(script("Hello", workflow="remembering", principal="deleted")),
+        cloud.run(script(*turns, message=LONG, tenant="acme", key="theirs")).approve(),
+        cloud.run(script("Hello", workflow="remembering", principal="deleted", key="ours")),
     ):
         assert operator.delete(run.run_id, "asked")["status"] == "deleted"
 

@@ -71,6 +71,8 @@ def test_a_principals_ended_runs_are_deleted_and_the_rest_are_named(api):
     assert "Not reached: backups: " in shown
     assert api("delete", ended, "--reason", "again", "--yes", "--json")["deletions"][0]["reason"].endswith("7")
     api("show", ended, code=2)
+    assert "none is listed for 'anne'" in api("delete", "--principal", "anne", "--reason", "asked", "--yes").stdout
+    assert "--tenant" in api("keys", "once").stdout
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,11 @@ def test_a_refusal_that_no_emulator_gives_has_its_own_fix(result, fix):
     assert fix in rights._fix({"EvalDecision": "explicitDeny", **result})
 
 
+def test_a_tenant_with_no_name_is_refused_before_aws_is_asked(cli, monkeypatch):
+    monkeypatch.delattr("stepward_infra.deployments.aws_session")
+    assert "--tenant must be" in cli("doctor", "--tenant", "", "--json", code=2)["error"]["message"]
+
+
 def test_the_command_offers_every_check():
     assert list(Check) == list(CHECKS)
 

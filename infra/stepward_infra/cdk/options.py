@@ -8,8 +8,9 @@ from aws_cdk import Token
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_secretsmanager as secretsmanager
 
-from stepward.api.callers import ALL_TENANTS, RIGHTS, TENANT_RULE, is_tenant
+from stepward.api.callers import ALL_TENANTS, RIGHTS
 from stepward.errors import DefinitionError
+from stepward.tenants import TENANT_RULE, is_tenant
 
 #: The most that API Gateway takes on one route.
 ROUTE_SCOPES = 10

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from stepward.errors import StepwardError
+from stepward.tenants import TENANT_RULE, is_tenant
 from stepward.values.visible import one_line
 from stepward_infra.cli import display
 from stepward_infra.cli.connection import Token, checked_url, connect, header
@@ -28,7 +29,9 @@ def doctor(
     only: Annotated[list[Check] | None, typer.Option(help="Make only this check. It may be repeated.")] = None,
     url: Annotated[str | None, typer.Option(help="The API, if you reach it by a domain of your own.")] = None,
     token: Token = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Your tenant, if you have one.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(metavar="NAME", envvar="STEPWARD_TENANT", help="Your tenant, if you have one.")
+    ] = None,
     add_workflow: Annotated[
         bool, typer.Option("--add-workflow", help="Only add the harmless run's workflow and tool to this project.")
     ] = False,
@@ -47,6 +50,8 @@ def doctor(
     from stepward_infra.doctor.stack import Deployed
 
     try:
+        if tenant is not None and not is_tenant(tenant):
+            raise StepwardError(f"--tenant must be {TENANT_RULE}")
         url, token = url and checked_url(url, "--url"), header(token, "--token")
         session = deployments.aws_session()
         deployment = deployments.choose(deployments.find_deployments(session), stack, None)

@@ -165,19 +165,20 @@ def delete(
     if api.as_json:
         display.print_json(outcome)
     else:
-        _print_deleted(outcome)
+        _print_deleted(outcome, owner)
     if outcome["left"] or any(each["status"] != "deleted" for each in outcome["deletions"]):
         raise typer.Exit(1)
 
 
-def _print_deleted(outcome: View) -> None:
+def _print_deleted(outcome: View, owner: str | None) -> None:
     deletions = outcome["deletions"]
     rows = [
         (run, each["status"], each["by"], display.when(each["at"]), each["reason"])
         for each in deletions
         for run in each["runs"]
     ]
-    display.print_table(("run", "status", "by", "at (UTC)", "reason"), rows, empty="No run was deleted.")
+    empty = "No run was deleted" + ("." if outcome["left"] else one_line(f": none is listed for {owner!r}."))
+    display.print_table(("run", "status", "by", "at (UTC)", "reason"), rows, empty=empty)
     for each in outcome["left"]:
         print(one_line(f"Not deleted: {each['run_id']}: {each['detail']}"))
     for where, detail in dict.fromkeys(
@@ -188,14 +189,17 @@ def _print_deleted(outcome: View) -> None:
 
 @remote
 def keys(api: Connection, invariant: Invariant) -> None:
-    """List what all runs hold of a OncePer or a Limit.
+    """List what runs hold of a OncePer or a Limit: those of one tenant, or those with none.
 
     Example: stepward keys one_payment
     """
     found = list(api.client.keys(invariant))
     if api.as_json:
         return display.print_json({"keys": found})
-    empty = f"Nothing is held under the name {one_line(invariant)}. The names are in state_machines/invariants.lock."
+    empty = (
+        f"Nothing is held under the name {one_line(invariant)}. The names are in state_machines/invariants.lock.\n"
+        "Each tenant's keys are listed apart, with --tenant, and so are those of runs with no tenant."
+    )
     return display.print_table(("key", "for", "used", "note"), map(_key_row, found), empty=empty)
 
 

@@ -4,10 +4,11 @@ import base64
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from stepward.api.callers import ALL_TENANTS, RIGHTS
 from stepward.formats import Json
+from stepward.tenants import from_header
 
 DEFAULT_PRINCIPAL = "user"
 TENANT_CLAIM = "stepward:tenant"
@@ -31,7 +32,7 @@ def http_event(
         rights = headers.get("x-stepward-rights", ",".join(RIGHTS)).split(",")
         scopes = [f"stepward/{right.strip()}" for right in rights]
         if "stepward-tenant" in headers:
-            claims[TENANT_CLAIM] = unquote(headers["stepward-tenant"])
+            claims[TENANT_CLAIM] = from_header(headers["stepward-tenant"])
         else:
             scopes.append(ALL_TENANTS)
         context["authorizer"] = {"jwt": {"claims": claims, "scopes": scopes}}

@@ -21,10 +21,10 @@ from pydantic import (
     model_validator,
 )
 
-from stepward.api.callers import TENANT_RULE, is_tenant
 from stepward.errors import DefinitionError, InvalidValue, StepwardError
 from stepward.journal.state import RunStatus
 from stepward.models.scripted import ScriptedModel
+from stepward.tenants import TENANT_RULE, is_tenant
 from stepward.values.plain import plain
 from stepward_infra.documents import Document, explain, read_document
 

@@ -2,19 +2,17 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from urllib.parse import unquote
 
-from stepward import limits
 from stepward.api.claims import Claims, words
 from stepward.errors import Forbidden, NotFound, Refusal
 from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward.settings import Settings
+from stepward.tenants import TENANT_RULE, from_header, is_tenant
 
 RIGHTS = ("start", "context", "approver", "operator", "delegate", "reveal", "signal")
 #: The scope of a token that is confined to no tenant, where others are.
 ALL_TENANTS = "stepward/all_tenants"
-TENANT_RULE = f"1 to {limits.TENANT_CHARS} printable characters, with no space at either end"
 
 _ROLE = re.compile(r"arn:([\w-]+):(?:sts::(\d+):assumed-role/([^/]+)/.*|iam::(\d+):role/(?:.*/)?([^/]+))")
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")
@@ -77,12 +75,6 @@ def iam_principal(arn: str) -> str:
     return f"arn:{match[1]}:iam::{match[2] or match[4]}:role/{match[3] or match[5]}" if match else arn
 
 
-def is_tenant(name: object) -> bool:
-    return (
-        isinstance(name, str) and 0 < len(name) <= limits.TENANT_CHARS and name.isprintable() and name == name.strip()
-    )
-
-
 def identify(event: Json, settings: Settings) -> Caller:
     authorizer, headers = event["requestContext"].get("authorizer") or {}, event["headers"]
     if (jwt := authorizer.get("jwt") or {}).get("claims"):
@@ -90,7 +82,7 @@ def identify(event: Json, settings: Settings) -> Caller:
     else:
         caller = _by_signature((authorizer.get("iam") or {}).get("userArn") or "", settings)
     if (tenant := headers.get("stepward-tenant")) is not None:
-        caller = _within(caller, unquote(tenant.strip()))
+        caller = _within(caller, from_header(tenant))
     return caller if (user := headers.get("on-behalf-of")) is None else _on_behalf_of(caller, user.strip())
 
 
@@ -133,7 +125,7 @@ def _named(principal: str) -> str:
 def _within(caller: Caller, tenant: str) -> Caller:
     """A caller that no tenant confines may confine one request."""
     if not is_tenant(tenant):
-        raise Refusal(400, "invalid_request", f"Stepward-Tenant must be {TENANT_RULE}")
+        raise Refusal(400, "invalid_request", f"Stepward-Tenant must be {TENANT_RULE}, as percent-encoded UTF-8")
     if not caller.reaches(tenant):
         raise Forbidden("forbidden", "Stepward-Tenant names a tenant that is not yours")
     if caller.tenant or caller.rights & {"delegate", "operator"}:

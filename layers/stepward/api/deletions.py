@@ -82,6 +82,7 @@ class Deleter:
             family = [each for each in map(self._journal.load, members) if each.root in ("", root)]
             for each in (each for each in family if each.exists):
                 self._require_at_rest(each, give_up)
+                _require_resolved(each)
             for run_id in [each.run_id for each in family if each.owed]:  # or a call that happened might never count
                 self._runs.finish_closing(run_id, caller.actor)
             runs, at = [each.run_id for each in family], ledger.timestamp(self._aws.now())
@@ -102,6 +103,13 @@ class Deleter:
                     "still_ending", f"the hooks have yet to take the ending of {run.run_id}: try again later"
                 )
             time.sleep(0.1)
+
+
+def _require_resolved(run: Run) -> None:
+    """Only the run knows what to ask the bank, and only it keeps that call's keys from being freed."""
+    for call in (call for lane in run.lanes.values() for call in lane.calls_in("unknown")):
+        detail = f"nobody has said whether {call['name']} ({call['id']}) of {run.run_id} happened"
+        raise Conflict("outcome_unknown", f"{detail}; resolve it, then delete")
 
 
 def add_deletion_routes(app: Resolver, steering: Steering) -> None:

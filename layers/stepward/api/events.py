@@ -10,12 +10,13 @@ from pydantic import ValidationError
 
 from stepward import limits, trace
 from stepward.api import bodies
-from stepward.api.callers import TENANT_RULE, Caller, is_tenant
+from stepward.api.callers import Caller
 from stepward.api.resolver import json_object
 from stepward.api.starts import Starts
 from stepward.api.steering import Steering
 from stepward.errors import BadInput, NotFound, Refusal
 from stepward.formats import Json, dumps
+from stepward.tenants import TENANT_RULE, is_tenant
 from stepward.values.paths import values_at
 
 #: As operators they see every run, so a delivery is a duplicate whoever started its run.

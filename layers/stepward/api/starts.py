@@ -16,6 +16,7 @@ from stepward.journal.facts import Started, UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
+from stepward.storage.index import Index
 from stepward.vault import declared
 from stepward.vault.sealer import Sealer
 
@@ -23,6 +24,7 @@ from stepward.vault.sealer import Sealer
 class Starts:
     def __init__(self, steering: Steering) -> None:
         self._steering, self._runs, self._aws = steering, steering.runs, steering.aws
+        self._index = Index(steering.aws)
 
     def start(self, caller: Caller, body: bodies.Start, idempotency_key: str | None) -> Run:
         """A business key does all that an idempotency key does, so beside one that is not used."""
@@ -76,6 +78,8 @@ class Starts:
         run_id, graph = draft.run.run_id, manifest.graph
         if draft.run.deleted:
             raise _taken(body, "it has ended, and has been deleted since")
+        if body.key and not caller.tenant and self._index.is_tenanted(run_id):
+            raise _taken(body, "a tenant has started it")
         sealer = self._runs.vault.create(run_id, manifest.detectors)
         state = self._steering.checked_state(manifest, {}, body.context or {}, run_id, sealer)
         text = sealer.seal(declared.in_text(body.message or "", state, manifest.vaulted, sealer))
@@ -111,6 +115,8 @@ class Starts:
             operators.set_breakpoints(draft, graph, body.breakpoints)
         self._runs.vault.deposit(run_id, sealer.fresh)
         attached.keep(run_id)
+        if body.key and caller.tenant:
+            self._index.put_tenanted(run_id_of(body.workflow, body.key))
 
 
 def _run_id(caller: Caller, body: bodies.Start, idempotency_key: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Items beside the journal: task tokens, callback tokens, and which hooks have heard of an event."""
+"""Items beside the journal: task tokens, callback tokens, what hooks have heard, and tenants' business keys."""
 
 import secrets
 from collections.abc import Iterator
@@ -47,6 +47,13 @@ class Index:
 
     def callback(self, token: str) -> Json | None:
         return self.table.get(pk=f"callback#{sha256(token)}")
+
+    def put_tenanted(self, shared_id: str) -> None:
+        """Some tenant has used the business key that would give a run with no tenant this id. It is kept for ever."""
+        self.table.put({"pk": f"tenanted#{shared_id}"})
+
+    def is_tenanted(self, shared_id: str) -> bool:
+        return self.table.get(pk=f"tenanted#{shared_id}") is not None
 
     def delete_notices(self, run_id: str) -> Iterator[None]:
         """Its callback tokens, and what hooks have heard of it. Yields after each."""

@@ -103,9 +103,10 @@ class _Count:
 
     def add(self, holder: str, at: float, sign: int) -> list[Write]:
         amount = EXACT.multiply(Decimal(self.reservation["amount"]), sign)
+        before = self.key.used
         self.key.add(holder, at, amount)
-        if self.shared:
-            self.shared.pool(_TENANTS, at, amount)
+        if self.shared:  # a key that was freed has nothing left to give back, and the rest is other tenants'
+            self.shared.pool(_TENANTS, at, EXACT.subtract(self.key.used, before))
         return [key.write() for key in (self.key, self.shared) if key]
 
 

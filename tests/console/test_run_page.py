@@ -212,6 +212,20 @@ def test_a_reply_is_bound_to_its_question_and_its_draft_is_kept(ops, page, share
     expect(draft).to_have_value("4821")
 
 
+def test_a_reply_that_loses_after_its_page_was_left_is_given_back(ops, page, shared, ann):
+    ops.open(run := shared.run(LOGIN))
+    held = []
+    page.route(re.compile("/messages"), lambda route: held.append(route))
+    page.get_by_label("Your reply").fill("4821")
+    ops.press("Send")
+    page.get_by_role("link", name="Runs").click()
+    expect(page.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
+    ann.cancel(run.run_id)
+    held.pop().continue_()
+    expect(page.locator("#receipts")).to_contain_text(re.compile("ann cancelled the run.+You typed4821"))
+    assert "409" in page.errors.pop()
+
+
 def test_a_confirmation_shows_its_call_and_is_the_owners_to_give(ops, page, shared):
     ops.open(run := shared.run(script(call("close_account", account="GB-17"), "Closed.")))
     expect(ops.region("Reply")).to_contain_text(re.compile("Shall I close it.+Close account.*AccountGB-17"))

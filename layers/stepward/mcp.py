@@ -1,6 +1,7 @@
 """Calls an MCP server from inside a tool, over streamable HTTP. `stepward mcp add` writes such tools."""
 
 import asyncio
+import json
 import logging
 import os
 import re
@@ -120,7 +121,9 @@ class _Exchange:
     def __init__(self, server: McpServer, seconds: float) -> None:
         self._server, self._seconds = server, seconds
         self._token = self._status = self.failure = ""
-        self.sent = False
+        #: Where the listing came from, after any redirect.
+        self._address: httpx2.URL | None = None
+        self.sent = self._has_left = False
         self.result: types.CallToolResult | None = None
         self.listing: list[types.Tool] | None = None
 
@@ -166,7 +169,7 @@ class _Exchange:
             self._token = _token(self._server)
             headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
             async with httpx2.AsyncClient(
-                headers=headers, timeout=None, event_hooks={"response": [self._note]}
+                headers=headers, timeout=None, event_hooks={"request": [self._send_once], "response": [self._note]}
             ) as http:
                 transport = streamable_http_client(
                     self._server.url, http_client=http, max_sse_event_size=3 * RESULT_BYTES
@@ -174,9 +177,17 @@ class _Exchange:
                 async with Client(transport, cache=None) as client:
                     yield client
 
+    async def _send_once(self, request: httpx2.Request) -> None:
+        """The SDK follows a redirect by sending the call again, though the server may have carried it out."""
+        if self.sent and request.method == "POST" and json.loads(await request.aread()).get("method") == "tools/call":
+            if self._has_left:
+                raise StepwardError("it redirected the call, which is never sent twice")
+            self._has_left, request.url = True, self._address or request.url
+
     async def _note(self, response: httpx2.Response) -> None:
         """The SDK's errors leave the status out, and it is what tells a wrong token from a wrong address."""
         if response.request.method == "POST":
+            self._address = response.request.url if response.is_success else self._address
             self._status = f" (HTTP {response.status_code})" if response.is_error else ""
 
 

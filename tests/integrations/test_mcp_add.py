@@ -211,6 +211,34 @@ def test_an_edited_file_is_overwritten_only_when_asked_and_keeps_its_options(roo
     assert "edits of yours" in stepward(root, "mcp", "add", "kit", "--url", server.url, code=2).stderr
 
 
+def test_a_tool_that_leaves_the_file_comes_back_with_its_options(root, server):
+    add(root, server, "--tool", "send", "--tool", "peek")
+    edit(file(root), '@tool(effect="once")\ndef send', "@tool(requires_approval=True)\ndef send")
+    gone = server.tools.pop(0)
+    assert add(root, server, "--force", code=1)["dropped"] == ["send"]
+    add(root, server, "--tool", "more")
+    server.tools.append(gone)
+    add(root, server, "--tool", "send")
+    assert runpy.run_path(file(root))["send"].info.requires_approval
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('return server.call("send"', 'server.call("peek")\n    return server.call("send"'),
+        ('server.call("send"', 'helper("send"'),
+        ('server.call("peek"', 'server.call("send"'),
+    ],
+)
+def test_options_are_never_lost_or_given_to_another_tool_by_force(root, server, old, new):
+    add(root, server, "--tool", "send", "--tool", "peek")
+    edit(file(root), '@tool(effect="once")\ndef send', "@tool(requires_approval=True)\ndef send")
+    edit(file(root), old, new)
+    mine = file(root).read_text()
+    assert "another file" in add(root, server, "--force", code=2)["error"]["message"]
+    assert file(root).read_text() == mine
+
+
 def test_drift_is_reported_and_never_reaches_the_model(root, server):
     add(root, server)
     edit(file(root), "Do it.", "In my own words.")

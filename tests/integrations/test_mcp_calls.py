@@ -54,13 +54,17 @@ class Bank:
         headers = dict(scope.get("headers", ()))
         if scope["type"] == "http" and headers.get(b"authorization") != f"Bearer {TOKEN}".encode():
             return await self._page(send, 401)
-        if headers.get(b"mcp-method") != b"tools/call" or self.fault not in ("cut", "gateway"):
+        if scope.get("path") == "/old":
+            return await self._page(send, 307)
+        if headers.get(b"mcp-method") != b"tools/call" or self.fault not in ("cut", "gateway", 307, 308):
             return await self._app(scope, receive, send)
         await self._app(scope, receive, lambda message: asyncio.sleep(0))
-        return await self._page(send, 502) if self.fault == "gateway" else await self._page(send, 200, b"99")
+        if self.fault == "cut":
+            return await self._page(send, 200, b"99")
+        return await self._page(send, 502 if self.fault == "gateway" else self.fault)
 
     async def _page(self, send, status, length=b"0"):
-        headers = [(b"content-type", b"application/json"), (b"content-length", length)]
+        headers = [(b"content-type", b"application/json"), (b"content-length", length), (b"location", b"/mcp")]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "more_body": length != b"0"})
 
@@ -153,12 +157,18 @@ def called(server, name="refund", **options):
         (types.INVALID_PARAMS, "once", False, OutcomeUnknown),
         (types.INVALID_PARAMS, "once", True, ToolError),
         *((fault, "once", True, OutcomeUnknown) for fault in (types.INTERNAL_ERROR, "cut", "gateway", "silence")),
+        *((redirect, "once", True, OutcomeUnknown) for redirect in (307, 308)),
     ],
 )
 def test_only_a_servers_own_word_can_be_safe_and_only_if_the_author_says_so(world, fault, effect, safe, expected):
     world.bank.fault, server = fault, McpServer(world.bank.url, token_secret="bank/mcp", errors_are_safe=safe)
     with pytest.raises(expected):
         called(server, effect=effect, timeout=6 if fault == "silence" else 30)
+    assert len(world.bank.paid) == 1
+
+
+def test_a_call_goes_straight_to_where_the_listing_was_redirected(world):
+    assert called(McpServer(world.bank.url.replace("/mcp", "/old"), token_secret="bank/mcp")) == {"result": "paid"}
     assert len(world.bank.paid) == 1
 
 

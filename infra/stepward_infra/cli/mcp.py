@@ -77,7 +77,7 @@ def add(
     for tool, constraints in unchecked.items():
         display.warn(one_line(f"warning: tool {tool!r}: only the server checks {', '.join(constraints)}"))
     for tool in dropped:
-        display.warn(f"warning: tool {tool!r} is no longer in the file, nor are its options")
+        display.warn(f"warning: tool {tool!r} is no longer in the file; if it is added again, so are its options")
     for tool, reason in file.skipped.items():
         display.warn(one_line(f"error: tool {tool[:200]!r} was left out: {reason}"))
     raise typer.Exit(1 if file.skipped else 0)

@@ -46,7 +46,7 @@ def add_tools(
         raise StepwardError("give the server's address with --url")
     server = server or server_in(root, name)
 
-    file = _empty(root, path, server, (pins.prefix if pins else "") if prefix is None else prefix)
+    file = _empty(root, path, server, pins or Pins(sha256="", tools={}), prefix)
     listing = server.tools()
     names = [each["name"] for each in listing]
     for each in chosen:
@@ -63,7 +63,7 @@ def add_tools(
     return file
 
 
-def _empty(root: Path, path: Path, server: McpServer, prefix: str) -> ToolFile:
+def _empty(root: Path, path: Path, server: McpServer, pins: Pins, prefix: str | None) -> ToolFile:
     problems: list[Problem] = []
     tools = read_tool_files(root, problems).values()
     for problem in (each for each in problems if each.file == path.relative_to(root).as_posix()):
@@ -71,20 +71,25 @@ def _empty(root: Path, path: Path, server: McpServer, prefix: str) -> ToolFile:
     called = _called(path) if path.exists() else {}
     kept: dict[str, ToolInfo] = {}
     for each in (each for each in tools if each.path == path):
-        name = called.get(each.function)
-        kept[name if name is not None and name not in kept else f"def {each.function}"] = each.info
+        name, *others = called.get(each.function) or [None]
+        if name is None or others or name in kept:
+            raise StepwardError(
+                f"the options of {each.info.name!r} would be lost, since it is not the one tool that makes one "
+                f'`server.call("NAME")`: move it from {FOLDER / path.name} to another file first'
+            )
+        kept[name] = each.info
     elsewhere = {each.info.name: each.path.relative_to(root).as_posix() for each in tools if each.path != path}
-    return ToolFile(path.stem, server, prefix, kept, elsewhere)
+    return ToolFile(path.stem, server, pins.prefix if prefix is None else prefix, kept, elsewhere, pins.set_aside)
 
 
-def _called(path: Path) -> dict[str, str]:
-    """By function, the tool of the server's that it calls. Options follow that, however the names have changed."""
-    found: dict[str, str] = {}
+def _called(path: Path) -> dict[str, set[str]]:
+    """By function, the tools of the server's that it calls. Options follow those, however the names have changed."""
+    found: dict[str, set[str]] = {}
     for function in (each for each in ast.parse(path.read_bytes()).body if isinstance(each, FunctionNode)):
         for node in ast.walk(function):
             match node:
                 case ast.Call(ast.Attribute(ast.Name("server"), "call"), [ast.Constant(str(name)), *_]):
-                    found.setdefault(function.name, name)
+                    found.setdefault(function.name, set()).add(name)
     return found
 
 
@@ -99,7 +104,9 @@ def _write(path: Path, file: ToolFile, listing: list[Json]) -> None:
         _ruff(draft, "check", "--add-noqa")  # a server's words are not ours to correct
         tools = {each.listed["name"]: pinned(each.listed) for each in file.tools.values()}
         others = sorted({each["name"] for each in listing} - tools.keys())
-        pins = Pins(sha256=_digest(draft), prefix=file.prefix, tools=tools, others=others)
+        chosen = {name: info for name, info in file.options.items() if info != ToolInfo(info.name)}
+        set_aside = {name: info for name, info in chosen.items() if name not in tools}
+        pins = Pins(sha256=_digest(draft), prefix=file.prefix, tools=tools, others=others, set_aside=set_aside)
         draft.replace(path)
         path.with_suffix(SUFFIX).write_text(pins.text(), encoding="utf-8")
     finally:

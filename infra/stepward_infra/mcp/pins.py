@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from stepward.definition.graph import ToolInfo
 from stepward.errors import StepwardError
 from stepward.formats import Json
 from stepward.mcp import McpServer
@@ -34,6 +35,8 @@ class Pins(BaseModel):
     tools: dict[str, Json]
     #: Those that the server listed too, and that were not written.
     others: list[str] = []
+    #: The author's options for tools that have left the file, so that none comes back without its approval.
+    set_aside: dict[str, ToolInfo] = {}
 
     @classmethod
     def read(cls, root: Path, name: str) -> "Pins | None":

@@ -54,6 +54,7 @@ class ToolFile:
     Args:
         kept: By the server's name for it, the options of each tool in the file that this one replaces.
         elsewhere: By name, the file of each other tool of the project.
+        set_aside: As `kept`, for tools that had left the file before.
     """
 
     name: str
@@ -61,6 +62,7 @@ class ToolFile:
     prefix: str = ""
     kept: Mapping[str, ToolInfo] = field(default_factory=dict)
     elsewhere: Mapping[str, str] = field(default_factory=dict)
+    set_aside: Mapping[str, ToolInfo] = field(default_factory=dict)
     #: By function.
     tools: dict[str, Written] = field(default_factory=dict, init=False)
     #: By the server's name for it, why a tool was left out.
@@ -68,6 +70,10 @@ class ToolFile:
 
     def __post_init__(self) -> None:
         self._names = Names({*dir(builtins), *keyword.kwlist, *IMPORTED, "McpServer", "server", "tool"})
+
+    @property
+    def options(self) -> dict[str, ToolInfo]:
+        return {**self.set_aside, **self.kept}
 
     def add(self, listed: Json) -> None:
         try:
@@ -99,7 +105,7 @@ class ToolFile:
             raise Inexpressible("its name has no ASCII letter or digit")
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self.prefix + listed["name"])[:64]
         function = self._names.take(_identifier(name), f"{_identifier(name)}_")
-        info = self.kept.get(listed["name"], ToolInfo(name))
+        info = self.options.get(listed["name"], ToolInfo(name))
         if info.name in self.elsewhere:
             raise Inexpressible(f"{self.elsewhere[info.name]} has a tool {info.name!r} too; use --prefix")
         if any(each.info.name == info.name for each in self.tools.values()):

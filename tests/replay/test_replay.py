@@ -252,6 +252,26 @@ def test_each_change_shows_where_it_first_matters(recorded, tmp_path):
     assert "to take of a limit" in found["other"].not_compared[0]
 
 
+def test_a_tools_effect_and_timeout_are_held_against_how_its_call_went(recorded, tmp_path):
+    root = changed(
+        tmp_path,
+        ("tools", '@tool(undo="unpay")', '@tool(undo="unpay", effect="idempotent")'),
+        ("tools", "@tool\n        def refund", "@tool(timeout=2)\n        def refund"),
+    )
+    recordings = {name: Recording(recorded.ledgers[name]) for name in ("resolved", "other", "gold", "confirmed")}
+    for name, milliseconds in (("gold", 2500), ("confirmed", 1500)):
+        for result in recordings[name].results.values():
+            result["ms"] = milliseconds
+    for result in recordings["confirmed"].results.values():
+        result["effect"] = "idempotent"
+    outcomes = {each.run_id: each for each in replay(root, list(recordings.values()))}
+    crashed, paid, slow, quick = (outcomes[each.run.run_id] for each in recordings.values())
+    assert (crashed.difference.kind, crashed.difference.now) == ("call", 'runs it again, as its effect is "idempotent"')
+    assert (slow.difference.kind, slow.difference.now) == ("call", "cuts it off after 2 seconds")
+    assert (paid.result, quick.result) == ("same", "same")
+    assert "whether refund needed more than the one try" in quick.not_compared[0]
+
+
 def test_a_live_model_is_asked_under_todays_prompt_on_the_recorded_history(recorded, tmp_path):
     model = """
         from stepward.models import ScriptedModel
@@ -344,6 +364,14 @@ def test_a_run_becomes_a_scenario_that_fails_once_the_files_change(cli, tmp_path
     assert CARD not in text
     changed(tmp_path, ("policy", "Limit(1000", "Limit(1"), hooks="")
     assert "expect.calls: there was no call of pay" in cli("run", "events/token.yaml", code=1)
+
+
+def test_a_scenario_fails_once_a_call_is_no_longer_asked_about(cli, tmp_path):
+    assert "It passes" in cli("replay", "--file", "edited.jsonl", "--scenario", "edited.yaml")
+    assert "It passes" in cli("replay", "--file", "confirmed.jsonl", "--scenario", "confirmed.yaml")
+    changed(tmp_path, ("policy", 'group="CN=Finance,O=Shop", ', ""), ("policy", "== 7:", "== 6:"), hooks="")
+    assert FINANCE in cli("run", "edited.yaml", code=1).partition("expect.gates: nobody was asked")[2]
+    assert "expect.gates: nobody was asked" in cli("run", "confirmed.yaml", code=1)
 
 
 def test_a_scenario_keeps_each_items_own_turns(cli):

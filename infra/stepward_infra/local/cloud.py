@@ -165,10 +165,11 @@ class LocalCloud:
         **options: Any,
     ) -> Client:
         """A client of the API. By default it has every right, is in every group, and is confined to no `tenant`."""
-        named = {"X-Stepward-Rights": rights, "X-Stepward-Groups": groups}
-        headers = {name: ",".join(values) for name, values in named.items() if values is not None}
+        headers = {} if rights is None else {"X-Stepward-Rights": ",".join(rights)}
         for name in set(claims or ()) - set(self._settings.claims):
             raise ScenarioError(f"claims: the kit keeps no claim {name!r}; name it in the CLAIMS of infra/local.py")
+        if groups is not None:  # as a claim, since a group's name may hold commas
+            claims = {**(claims or {}), "cognito:groups": groups}
         headers |= {"X-Stepward-Claims": json.dumps(claims)} if claims else {}
         return Client(
             self._settings.api_url,

@@ -125,12 +125,23 @@ class ExpectedCall(_Strict):
     args: dict[str, Any] | None = None
 
 
+class Gate(_Strict):
+    """People were asked about a call of this tool."""
+
+    name: str
+    #: How many votes it needed, by group or of "anyone".
+    approvers: dict[str, int] = {}
+    self_approval: bool = False
+    confirmation: bool = False
+
+
 class Expect(_Strict):
     """Only what is given is compared."""
 
     status: RunStatus | None = None
     path: list[str] | None = None
     calls: list[ExpectedCall] | None = None
+    gates: list[Gate] | None = None
     result: Any = None
 
 

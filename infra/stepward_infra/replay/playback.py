@@ -267,9 +267,24 @@ class Playback:
                 self.outcome.leaves_out("turns that the stage's cache answers")
             self._ids.update(zip(expected.ids, event.ids, strict=True))
             if event.kind == "call" and (result := self.recording.results.get(expected.fact["call_id"])):
+                self._compare_options(expected, result)
                 self._cloud.world.results[run.run_id, event.fact["call_id"]] = result
                 sent.append(event.fact["call_id"])
         self._await(lambda: all(each in self._tools and self._tools[each].done.is_set() for each in sent))
+
+    def _compare_options(self, call: Event, result: Json) -> None:
+        """A stand-in answers at once, and alike on every try, so it shows nothing of today's timeout and effect."""
+        tool = self._cloud.deployment.compiled.manifests[self.outcome.workflow].graph.tool(call.fact["name"])
+        where, tries, is_once = (call.seq, call.stage), result.get("tries"), tool.effect == "once"
+        if (seconds := result.get("ms", 0) / 1000) > tool.timeout:
+            self._differ("call", f"{call}, for {seconds:g} seconds", f"cuts it off after {tool.timeout} seconds", where)
+        if tries == 1 and not is_once and result["call_id"] not in self.recording.given_up:
+            now = f'runs it again, as its effect is "{tool.effect}"'
+            self._differ("call", f"{call} once, and its outcome is unknown", now, where)
+        if tries and tries > 1 and is_once:
+            self._differ("call", f"{call} {tries} times", 'runs it once, as its effect is "once"', where)
+        if is_once and result.get("status") == "ok" and result.get("effect") != "once":
+            self.outcome.leaves_out(f"whether {tool.name} needed more than the one try that it now gets")
 
     def _is_same(self, then: Event, now: Event) -> bool:
         """As text, in which true is not 1. A call's id may be quoted, as by `self.undo`."""

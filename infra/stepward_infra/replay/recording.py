@@ -35,8 +35,13 @@ class Beat:
 class Recording:
     def __init__(self, records: Sequence[ledger.Record]) -> None:
         self.records, self.run, self.events = records, Run(records[0]["run_id"]), Events()
+        #: Calls that got no further try, whatever their effect, because the run was ending or its execution was lost.
+        self.given_up: set[str] = set()
         for record in records:
             fold(self.run, record)
+            if self.run.closing or self.run.ending or record["type"] not in ("policy", *WORKERS):
+                facts = ledger.facts_of(record)
+                self.given_up |= {fact["call_id"] for fact in facts if fact["type"] == "outcome_unknown"}
             list(self.events.read(record))
         self._seqs = {lane: [event.seq for event in events] for lane, events in self.events.lanes.items()}
         self._facts = cast(list[list[Json]], [ledger.facts_of(record) for record in records])

@@ -17,7 +17,7 @@ from stepward.errors import StepwardError
 from stepward.formats import Json
 from stepward.vault.detectors import TOKEN, Scanner, category_of
 from stepward_infra.local.cloud import LocalCloud
-from stepward_infra.local.expectations import calls_in, unnamed
+from stepward_infra.local.expectations import calls_in, gates_in, unnamed
 from stepward_infra.replay.recording import Beat, Recording
 from stepward_infra.replay.requests import REQUESTS
 from stepward_infra.replay.stand_ins import Unheard, no_direct_calls
@@ -197,7 +197,7 @@ class _Script:
         run, facts = self.recording.run, self.recording.facts
         notes = (note for fact in facts for note in fact.get("proposal", {}).get("notes", ()))
         path = [facts[0]["stage"], *(fact["to"] for fact in facts if fact["type"] == "moved")]
-        expect = {"status": run.status, "path": path, "calls": calls_in(facts)}
+        expect = {"status": run.status, "path": path, "calls": calls_in(facts), "gates": gates_in(facts)}
         if any(note["kind"] != "say" for note in notes):
             return expect | {"calls": [{"name": call["name"]} for call in calls_in(facts)]}
         return expect | {"result": run.ending["result"]} if run.ending else expect

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from stepward.errors import DefinitionError, InvalidValue
-from stepward.rules import Decision
+from stepward.rules import Decision, in_seconds
 from stepward.shapes.exact import exact
 
 #: While the compiler imports a project: every invariant that is made, whether or not a variable holds it.
@@ -72,7 +72,7 @@ class Invariant:
         return dict(pairs)
 
     def _seconds(self, within: Any) -> float | None:
-        seconds = within.total_seconds() if isinstance(within, timedelta) else within
+        seconds = None if within is None else in_seconds(within)
         if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds <= _LONGEST.total_seconds()):
             raise self._wrong("within", "a timedelta or a number of seconds, above zero and at most 100 years")
         return None if seconds is None else float(seconds)

@@ -38,6 +38,7 @@ FILE_BYTES = 4_500_000
 IMAGE_BYTES = 3_750_000
 FILES_IN_MESSAGE = 5
 FILES_IN_RUN = 20
+FILE_NAME_CHARS = 255
 SIGNAL_BYTES = 32 * 1024
 #: Signals that have come, and that no stage has yet asked for.
 SIGNALS_KEPT = 20

@@ -65,13 +65,13 @@ class Decision:
 
         Hooks hear of it again at `remind_after`. From `escalate_after`, the group `escalate_to` may vote too.
         """
-        seconds = _seconds(timeout)
+        seconds = in_seconds(timeout)
         if type(approvers) is not int or approvers < 1:
             raise DefinitionError("Decision.interrupt: approvers must be a whole number, 1 or more")
         if not 0 < seconds <= MAX_WAIT:
             raise DefinitionError("Decision.interrupt: timeout must be above zero and at most 360 days")
         names = (editable,) if isinstance(editable, str) else tuple(editable)
-        remind, escalate = (None if each is None else _seconds(each) for each in (remind_after, escalate_after))
+        remind, escalate = (None if each is None else in_seconds(each) for each in (remind_after, escalate_after))
         for name, delay in (("remind_after", remind), ("escalate_after", escalate)):
             if delay is not None and not (type(delay) in (int, float) and 0 < delay < seconds):
                 detail = f"must be above zero, and less than the timeout of {seconds:.0f} seconds"
@@ -82,7 +82,7 @@ class Decision:
         return cls("interrupt", str(reason), *terms, remind, escalate, escalate_to)
 
 
-def _seconds(duration: float | timedelta) -> float:
+def in_seconds(duration: float | timedelta) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 

@@ -1,8 +1,9 @@
 """The CDK construct, in `construct.py`, and its parts.
 
-bundles.py, layer.py    the code that ships
-rights.py, models.py    what each role may do, as plain data
-storage.py, lambdas.py, machines.py, gateway.py, sandbox.py, monitoring.py    the resources
+options.py, callers.py  what an app passes in: settings, and who may call the API
+bundles.py, layer.py, onnx_layer.py, archives.py    the code that ships
+rights.py, models.py, mcp.py    what each role may do, as plain data
+storage.py, roles.py, lambdas.py, machines.py, gateway.py, sandbox.py, monitoring.py    the resources
 pins.py                 the versions and machines that open runs go on using
 sources.py              the buckets, queues and events that the API takes in from
 quotas.py               what CloudFormation would otherwise refuse halfway through a deploy

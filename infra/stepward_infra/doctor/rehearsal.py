@@ -13,6 +13,7 @@ from stepward import ledger
 from stepward.client import ApiError, Client
 from stepward.errors import FormatError
 from stepward.formats import Json, View
+from stepward.storage.archive import folder_of
 from stepward_infra.deployments import pages
 from stepward_infra.doctor.stack import Deployed, Finding, FunctionFailed
 
@@ -119,7 +120,7 @@ def _verify(client: Client, run: View) -> None:
 
 def _await_archive(deployed: Deployed, run: View) -> None:
     s3, give_up = deployed.client("s3"), time.monotonic() + PATIENCE
-    where = {"Bucket": deployed.functions["hooks"].settings.archive_bucket, "Prefix": f"ledgers/{run['run_id']}/"}
+    where = {"Bucket": deployed.functions["hooks"].settings.archive_bucket, "Prefix": folder_of(run["run_id"])}
     while not any(run["ledger_head"] in each["Key"] for each in pages(s3, "list_objects_v2", "Contents", **where)):
         if time.monotonic() > give_up:
             raise _Stuck(f"the ledger of {run['run_id']} was not archived", deployed.where_logged("hooks"))

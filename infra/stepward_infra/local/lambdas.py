@@ -11,12 +11,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from stepward.api.business_keys import run_id_of
 from stepward.api.reading import RUN_ID
 from stepward.formats import Json
 from stepward.handlers.base import Handler
+from stepward.tenants import from_header
 from stepward_infra.compiler.imports import PACKAGES, project_modules
 from stepward_infra.local.faults import Crash, Faults
 from stepward_infra.local.output import captured
@@ -181,7 +181,7 @@ def _addressed(event: Json) -> str:
     """The run that a request names, by its id or its business key."""
     path = event.get("rawPath", "")
     if by_key := re.match(r"/workflows/([^/]+)/signals/", path):
-        tenant = unquote((event.get("headers") or {}).get("stepward-tenant", ""))
+        tenant = from_header((event.get("headers") or {}).get("stepward-tenant", ""))
         with suppress(ValueError):  # the API refuses such a key
             return run_id_of(by_key[1], (event.get("queryStringParameters") or {}).get("key", ""), tenant)
     return _find_run(path)

@@ -12,6 +12,7 @@ from stepward.errors import StepwardError
 from stepward.formats import Json, View
 from stepward.ledger import Record
 from stepward.models.protocol import ModelRequest
+from stepward.rules import in_seconds
 from stepward.storage.machine import execution_arn
 from stepward_infra.local import expectations, meter
 from stepward_infra.local.scenario import Ballot, Reply, Scenario, Signal, Step
@@ -134,7 +135,7 @@ class LocalRun(Mapping[str, Any]):
 
     def advance(self, time: float | timedelta) -> Self:
         """Let time pass for this run, in seconds. Each reminder, escalation and timeout in it happens, in order."""
-        seconds = time.total_seconds() if isinstance(time, timedelta) else time
+        seconds = in_seconds(time)
         if not seconds >= 0:
             raise StepwardError("time only goes forward")
         self.wait()

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
+from stepward.api.bodies import FileRef
 from stepward.api.callers import Caller
-from stepward.api.files import FileRef, Files, Incoming
+from stepward.api.files import Files, Incoming
 from stepward.journal.memory import File
 from stepward.vault.sealer import Sealer
 

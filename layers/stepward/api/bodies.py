@@ -6,8 +6,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from stepward import limits
 from stepward.api.business_keys import normalised
-from stepward.api.files import FileRef
 from stepward.journal.calls import Ballot
+from stepward.media import MEDIA_TYPES
 
 
 def _message(text: str) -> str:
@@ -18,15 +18,43 @@ def _message(text: str) -> str:
     return text
 
 
+def _object_key(key: str) -> str:
+    if len(key.encode()) > 1024 or {".", ".."} & set(key.split("/")):
+        raise ValueError("may be 1024 bytes at most, with no . or .. between its slashes")
+    return key
+
+
 Text = Annotated[str, AfterValidator(_message)]
 Comment = Annotated[str, Field(max_length=4000)]
 Names = Annotated[list[str], Field(max_length=1000)]
 BusinessKey = Annotated[str, AfterValidator(normalised)]
-FileRefs = Annotated[list[FileRef], Field(max_length=limits.FILES_IN_MESSAGE)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class NewFile(Body):
+    name: Annotated[str, Field(min_length=1, max_length=limits.FILE_NAME_CHARS)]
+    media_type: Annotated[str, Field(max_length=100, description=f"One of {', '.join(MEDIA_TYPES)}.")]
+    size: Annotated[int, Field(ge=1, description="In bytes. S3 refuses an upload that is larger.")]
+
+
+class FileRef(Body):
+    """An upload of the caller's own, or an object in a bucket that the deployment takes files from."""
+
+    file_id: Annotated[str, Field(pattern=r"^f[0-9a-f]{32}$")] | None = None
+    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")] | None = None
+    key: Annotated[str, Field(min_length=1), AfterValidator(_object_key)] | None = None
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if (bool(self.bucket), bool(self.key)) != (not self.file_id,) * 2:
+            raise ValueError("give either file_id, or bucket and key")
+        return self
+
+
+FileRefs = Annotated[list[FileRef], Field(max_length=limits.FILES_IN_MESSAGE)]
 
 
 class Start(Body):
@@ -100,6 +128,10 @@ class Goto(Body):
 
 class Free(Body):
     reason: Annotated[Text, Field(max_length=4000)]
+
+
+class Delete(Body):
+    reason: Annotated[Text, Field(max_length=4000, description="Kept for ever, so name nobody in it.")]
 
 
 class Reveal(Body):

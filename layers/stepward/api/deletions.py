@@ -2,15 +2,10 @@
 
 import secrets
 import time
-from typing import Annotated
 
-from pydantic import Field
-
-from stepward import ledger, limits, trace
-from stepward.api import bodies
+from stepward import limits, trace
 from stepward.api.callers import Caller
 from stepward.api.reading import RUN_ID
-from stepward.api.resolver import Reply, Resolver, reply
 from stepward.api.steering import Steering
 from stepward.errors import Conflict, Forbidden, NotFound
 from stepward.journal.state import Run
@@ -33,10 +28,6 @@ _NEVER_REACHED = [
     Unreached(where="executions", detail="Step Functions keeps the runs' ids and routes, and no text, for 90 days"),
     Unreached(where="elsewhere", detail="what tools, hooks and models were sent, and the objects in file_sources"),
 ]
-
-
-class Delete(bodies.Body):
-    reason: Annotated[bodies.Text, Field(max_length=4000, description="Kept for ever, so name nobody in it.")]
 
 
 class Deleter:
@@ -72,7 +63,6 @@ class Deleter:
         return record if record and caller.reaches(record.get("tenant", "")) else None
 
     def _begin(self, caller: Caller, run: Run, reason: str) -> Deletion:
-        """Put the record in the place of the family's first run, after which none of it can go on."""
         reason = Scanner([*DEFAULTS, *self._runs.manifest(run).detectors]).redacted(reason)
         root, tenant, give_up = run.root, run.tenant, time.monotonic() + ENDING_SECONDS
         with Family(self._aws, root).held(secrets.token_hex(8)) as members:
@@ -85,11 +75,8 @@ class Deleter:
                 _require_resolved(each)
             for run_id in [each.run_id for each in family if each.owed]:  # or a call that happened might never count
                 self._runs.finish_closing(run_id, caller.actor)
-            runs, at = [each.run_id for each in family], ledger.timestamp(self._aws.now())
-            record = Deletion(runs=runs, at=at, by=caller.actor, reason=reason)
-            if tenant:
-                record["tenant"] = tenant
-            self._records.put(root, record)
+            runs = [each.run_id for each in family]
+            record = self._records.begin(root, runs, tenant, by=caller.actor, reason=reason)
         trace.log(self._aws.settings.service, "run_deleted", root, runs=runs)
         return record
 
@@ -110,17 +97,3 @@ def _require_resolved(run: Run) -> None:
     for call in (call for lane in run.lanes.values() for call in lane.calls_in("unknown")):
         detail = f"nobody has said whether {call['name']} ({call['id']}) of {run.run_id} happened"
         raise Conflict("outcome_unknown", f"{detail}; resolve it, then delete")
-
-
-def add_deletion_routes(app: Resolver, steering: Steering) -> None:
-    deleter = Deleter(steering)
-
-    @app.endpoint("POST", "/runs/<run_id>/delete", "Deleting")
-    def delete_run(run_id: str, body: Delete) -> Reply:
-        """Delete all that is stored of an ended run and its forks. Repeat it while its status is `deleting`."""
-        return reply(deleter.delete(app.caller, run_id, body.reason))
-
-    @app.endpoint("GET", "/runs/<run_id>/deletion", "Deletion")
-    def show_deletion(run_id: str) -> Reply:
-        """Show who deleted a run, when and why."""
-        return reply(deleter.record(app.caller, run_id))

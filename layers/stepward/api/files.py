@@ -3,14 +3,12 @@
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, Self
+from typing import NamedTuple
 from urllib.parse import quote
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
-
 from stepward import ledger, limits
+from stepward.api.bodies import FileRef, NewFile
 from stepward.api.callers import Caller
-from stepward.api.resolver import Reply, Resolver, reply
 from stepward.errors import BadInput, Forbidden, Refusal
 from stepward.journal.memory import File
 from stepward.media import MEDIA_TYPES, media_type_of
@@ -18,43 +16,12 @@ from stepward.storage.aws import Aws
 from stepward.storage.files import UPLOAD_DAYS, URL_SECONDS, FileStore, upload_key
 from stepward.views import responses
 
-NAME_CHARS = 255
 _HEAD_BYTES = 12
 
 
 def _printable(name: str) -> str:
     """Without control characters, or those that make a name read as another by changing its direction."""
     return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "\ufffd", name)
-
-
-def _key(key: str) -> str:
-    if len(key.encode()) > 1024 or {".", ".."} & set(key.split("/")):
-        raise ValueError("may be 1024 bytes at most, with no . or .. between its slashes")
-    return key
-
-
-class NewFile(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    name: Annotated[str, Field(min_length=1, max_length=NAME_CHARS)]
-    media_type: Annotated[str, Field(max_length=100, description=f"One of {', '.join(MEDIA_TYPES)}.")]
-    size: Annotated[int, Field(ge=1, description="In bytes. S3 refuses an upload that is larger.")]
-
-
-class FileRef(BaseModel):
-    """An upload of the caller's own, or an object in a bucket that the deployment takes files from."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    file_id: Annotated[str, Field(pattern=r"^f[0-9a-f]{32}$")] | None = None
-    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")] | None = None
-    key: Annotated[str, Field(min_length=1), AfterValidator(_key)] | None = None
-
-    @model_validator(mode="after")
-    def _one_or_the_other(self) -> Self:
-        if (bool(self.bucket), bool(self.key)) != (not self.file_id,) * 2:
-            raise ValueError("give either file_id, or bucket and key")
-        return self
 
 
 class Incoming(NamedTuple):
@@ -80,8 +47,6 @@ class Files:
 
     def read(self, caller: Caller, refs: Sequence[FileRef]) -> list[Incoming]:
         """Check and hash each file. Nothing is written."""
-        if len(refs) > limits.FILES_IN_MESSAGE:
-            raise BadInput("too_many_files", f"files: a message may have {limits.FILES_IN_MESSAGE} at most")
         return [self._read(caller, ref, f"files[{index}]") for index, ref in enumerate(refs)]
 
     def keep(self, root: str, incoming: Sequence[Incoming]) -> None:
@@ -111,7 +76,7 @@ class Files:
             _require_fits(where, found.size, media_type)
             name = found.uploaded_as if ref.file_id else key.rpartition("/")[2]
             data = head + found.body.read()
-        name = _printable(name)[-NAME_CHARS:] or "file"
+        name = _printable(name)[-limits.FILE_NAME_CHARS :] or "file"
         file = File(name=name, media_type=media_type, size=len(data), sha256=ledger.sha256(data))
         return Incoming(file, data, key if ref.file_id else "")
 
@@ -129,10 +94,3 @@ def _require_fits(where: str, size: int, media_type: str = "") -> None:
     what, most = ("an image", limits.IMAGE_BYTES) if media_type.startswith("image/") else ("a file", limits.FILE_BYTES)
     if size > most:
         raise Refusal(413, "file_too_large", f"{where}: {what} may be {most} bytes at most, and this is {size}")
-
-
-def add_file_routes(app: Resolver, files: Files) -> None:
-    @app.endpoint("POST", "/files", "Upload", 201)
-    def upload_file(body: NewFile) -> Reply:
-        """Get a URL to upload a PDF or an image to, for a start or a message to name."""
-        return reply(files.upload(app.caller, body), 201)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from aws_lambda_powertools.event_handler.openapi.params import Body, Header, Path, Query
 
 from stepward.api import bodies, runbooks
+from stepward.api.deletions import Deleter
 from stepward.api.families import Families
 from stepward.api.keys import Keys
 from stepward.api.resolver import Reply, Resolver, reply
@@ -156,6 +157,13 @@ def add_steering_routes(app: Resolver, steering: Steering) -> None:
     runbooks.add_runbook_routes(app, steering)
 
 
+def add_file_routes(app: Resolver, steering: Steering) -> None:
+    @app.endpoint("POST", "/files", "Upload", 201)
+    def upload_file(body: bodies.NewFile) -> Reply:
+        """Get a URL to upload a PDF or an image to, for a start or a message to name."""
+        return reply(steering.files.upload(app.caller, body), 201)
+
+
 def add_signal_routes(app: Resolver, steering: Steering) -> None:
     signals = Signals(steering)
 
@@ -198,6 +206,20 @@ def add_family_routes(app: Resolver, steering: Steering) -> None:
     def erase_run(run_id: str) -> Reply:
         """Destroy the vault key and the files of a run and its forks."""
         return reply(families.erase(app.caller, run_id))
+
+
+def add_deletion_routes(app: Resolver, steering: Steering) -> None:
+    deleter = Deleter(steering)
+
+    @app.endpoint("POST", "/runs/<run_id>/delete", "Deleting")
+    def delete_run(run_id: str, body: bodies.Delete) -> Reply:
+        """Delete all that is stored of an ended run and its forks. Repeat it while its status is `deleting`."""
+        return reply(deleter.delete(app.caller, run_id, body.reason))
+
+    @app.endpoint("GET", "/runs/<run_id>/deletion", "Deletion")
+    def show_deletion(run_id: str) -> Reply:
+        """Show who deleted a run, when and why."""
+        return reply(deleter.record(app.caller, run_id))
 
 
 def add_key_routes(app: Resolver, steering: Steering) -> None:

@@ -11,7 +11,7 @@ from stepward import ledger, limits
 from stepward.api import bodies
 from stepward.api.attachments import Attachments
 from stepward.api.callers import Caller
-from stepward.api.files import FileRef, Files
+from stepward.api.files import Files
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
 from stepward.engine import approvals, confirmations, operators, resolutions
@@ -81,7 +81,7 @@ class Steering:
         self.machine.wake(waits)
         return run
 
-    def attachments(self, caller: Caller, run_id: str, refs: list[FileRef]) -> Attachments:
+    def attachments(self, caller: Caller, run_id: str, refs: list[bodies.FileRef]) -> Attachments:
         def is_erased() -> bool:
             run = self.runs.journal.load(run_id)
             return run.erased or run.deleted

@@ -2,13 +2,13 @@
 
 from stepward.api.callback_page import negotiated
 from stepward.api.callbacks import add_callback_routes
-from stepward.api.deletions import add_deletion_routes
 from stepward.api.events import Events
-from stepward.api.files import add_file_routes
 from stepward.api.reading import Reader
 from stepward.api.resolver import Resolver
 from stepward.api.routes import (
+    add_deletion_routes,
     add_family_routes,
+    add_file_routes,
     add_key_routes,
     add_reading_routes,
     add_signal_routes,
@@ -28,6 +28,7 @@ _ROUTES = (
     add_deletion_routes,
     add_key_routes,
     add_callback_routes,
+    add_file_routes,
 )
 
 
@@ -39,7 +40,6 @@ class ApiHandler(Handler):
         self._app, self._events = Resolver(aws.settings), Events(steering)
         for add_routes in _ROUTES:
             add_routes(self._app, steering)
-        add_file_routes(self._app, steering.files)
 
     def handle(self, event: Json) -> Json:
         if "requestContext" in event:

@@ -12,13 +12,17 @@ from stepward.storage.aws import Aws, error_code
 from stepward.storage.journal import Journal
 
 
+def folder_of(run_id: str) -> str:
+    return f"ledgers/{run_id}/"
+
+
 def archive(aws: Aws, journal: Journal, run: Run) -> None:
     """The key holds the head, and is never written twice. A resumed run that ends again gets a further object."""
     records = (record for record in ledger.verified(journal.records(run.run_id)) if record["seq"] <= run.seq)
     try:
         aws.client("s3").put_object(
             Bucket=aws.settings.archive_bucket,
-            Key=f"ledgers/{run.run_id}/{run.seq:06}-{run.head}.jsonl",
+            Key=f"{folder_of(run.run_id)}{run.seq:06}-{run.head}.jsonl",
             Body="".join(f"{dumps(record)}\n" for record in records).encode(),
             ContentType="application/x-ndjson",
             ChecksumAlgorithm="SHA256",  # Object Lock refuses a put without one
@@ -31,16 +35,13 @@ def archive(aws: Aws, journal: Journal, run: Run) -> None:
 
 def delete_archive(aws: Aws, run_id: str) -> Iterator[str]:
     """Delete every version of a run's ledgers. Gives a sentence for each that S3 keeps. No lock is ever bypassed."""
-    s3, bucket = aws.client("s3"), aws.settings.archive_bucket
-    for page in s3.get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=f"ledgers/{run_id}/"):
-        for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
-            version = {"Bucket": bucket, "Key": each["Key"], "VersionId": each["VersionId"]}
-            try:
-                s3.delete_object(**version)
-            except ClientError as error:
-                if error_code(error) != "AccessDenied":
-                    raise
-                yield f"s3://{bucket}/{each['Key']} {_why_kept(aws, version)}"
+    for version in aws.versions(aws.settings.archive_bucket, folder_of(run_id)):
+        try:
+            aws.client("s3").delete_object(**version)
+        except ClientError as error:
+            if error_code(error) != "AccessDenied":
+                raise
+            yield f"s3://{version['Bucket']}/{version['Key']} {_why_kept(aws, version)}"
 
 
 def _why_kept(aws: Aws, version: dict[str, str]) -> str:

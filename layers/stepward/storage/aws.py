@@ -96,6 +96,12 @@ class Aws:
                 raise
             return None
 
+    def versions(self, bucket: str, prefix: str) -> Iterator[dict[str, str]]:
+        """Each version and delete marker under a prefix, as the arguments that name it to S3."""
+        for page in self.client("s3").get_paginator("list_object_versions").paginate(Bucket=bucket, Prefix=prefix):
+            for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ())):
+                yield {"Bucket": bucket, "Key": each["Key"], "VersionId": each["VersionId"]}
+
     def get_range(self, key: str, start: int, size: int) -> tuple[bytes, int]:
         """Part of an object, which is empty past its end, and the size of the whole."""
         request = {"Bucket": self.settings.bucket, "Key": key, "Range": f"bytes={start}-{start + size - 1}"}

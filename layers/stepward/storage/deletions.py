@@ -8,6 +8,7 @@ would repeat an execution's name and the idempotency keys that tools were given.
 import json
 
 from stepward.formats import dumps, only
+from stepward.ledger import timestamp
 from stepward.storage.aws import Aws, Table
 from stepward.views.responses import Deletion
 
@@ -17,7 +18,15 @@ SEQ = 10**15
 
 class Deletions:
     def __init__(self, aws: Aws) -> None:
-        self._table = Table(aws, aws.settings.journal_table, None)
+        self._table, self._now = Table(aws, aws.settings.journal_table, None), aws.now
+
+    def begin(self, root: str, runs: list[str], tenant: str, *, by: str, reason: str) -> Deletion:
+        """Put a new record in the place of a family's first run, after which none of it can go on."""
+        record = Deletion(runs=runs, at=timestamp(self._now()), by=by, reason=reason)
+        if tenant:
+            record["tenant"] = tenant
+        self.put(root, record)
+        return record
 
     def put(self, run_id: str, record: Deletion) -> None:
         """The first stands."""

@@ -17,15 +17,14 @@ from stepward.errors import FormatError
 from stepward.formats import Json
 from stepward.journal.memory import File
 from stepward.ledger import sha256
-from stepward.storage.aws import Aws, error_code
+from stepward.storage.aws import MISSING, Aws, error_code
 
 UPLOADS, FILES = "uploads", "files"
 #: How long a presigned URL works, and how long what was posted to it is kept.
 URL_SECONDS = 15 * 60
 UPLOAD_DAYS = 1
 
-#: To a role that may not list the bucket, S3 says AccessDenied of a key that is not there.
-_UNREADABLE = ("NoSuchKey", "NoSuchBucket", "AccessDenied", "InvalidObjectState")
+_UNREADABLE = (*MISSING, "NoSuchBucket", "InvalidObjectState")
 
 
 @dataclass(frozen=True)
@@ -87,19 +86,13 @@ class FileStore:
         return data
 
     def erase(self, root: str) -> None:
-        """An upload goes before the note of it, so that an erasure which is cut short can be repeated."""
-        folder = f"{FILES}/{root}/"
-        for key, version in self._versions(folder):
-            noted = key.removeprefix(folder)
-            uploads = self._versions(noted) if noted.startswith(f"{UPLOADS}/") else []
-            for each, its_version in (*uploads, (key, version)):
-                self._aws.client("s3").delete_object(Bucket=self._bucket, Key=each, VersionId=its_version)
+        """An upload goes before the note of it, so that an erasure which is cut short can be repeated.
 
-    def _versions(self, prefix: str) -> list[tuple[str, str]]:
-        """The kit's bucket has no versioning. If someone turns it on, a plain delete would only hide the bytes."""
-        pages = self._aws.client("s3").get_paginator("list_object_versions")
-        return [
-            (each["Key"], each["VersionId"])
-            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix)
-            for each in (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))
-        ]
+        The kit's bucket has no versioning. If someone turns it on, a plain delete would only hide the bytes.
+        """
+        folder = f"{FILES}/{root}/"
+        for version in list(self._aws.versions(self._bucket, folder)):
+            noted = version["Key"].removeprefix(folder)
+            uploads = self._aws.versions(self._bucket, noted) if noted.startswith(f"{UPLOADS}/") else ()
+            for each in (*uploads, version):
+                self._aws.client("s3").delete_object(**each)

@@ -37,10 +37,6 @@ class Retention:
             # The id of a fork that came to nothing may have gone to another run since.
             rows = {member: found for member in members if (found := self._lists.get(member) or row)["root"] == root}
             if all(map(self._is_expired, rows.values())):
-                at = ledger.timestamp(self._aws.now())
-                record = Deletion(runs=list(rows), at=at, by="sweeper", reason=f"retention_days is {days}")
-                if "tenant" in row:
-                    record["tenant"] = row["tenant"]
-                self._deletions.put(root, record)
-                return record
+                reason = f"retention_days is {days}"
+                return self._deletions.begin(root, list(rows), row.get("tenant", ""), by="sweeper", reason=reason)
         return None

@@ -6,12 +6,12 @@ compared. An option of the authoring classes that has no converter here may be a
 
 from collections.abc import Callable
 from dataclasses import MISSING, fields
-from datetime import timedelta
 from functools import cache
 from typing import Any
 
 from stepward import limits, workflow
 from stepward.definition.graph import DAY, FALLBACKS, ToolInfo
+from stepward.rules import in_seconds
 from stepward.tools import TOOL_OPTIONS
 from stepward.values.hints import suggest
 from stepward_infra.compiler.problems import Code, Problem
@@ -59,7 +59,7 @@ def _whole(least: int, most: int = _LARGEST) -> Converter:
 
 
 def _seconds(value: Any) -> int:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    seconds = in_seconds(value)
     if type(seconds) not in (int, float) or not 1 <= seconds <= 360 * DAY or seconds % 1:
         raise Unfit("whole seconds or a timedelta, from 1 second to 360 days")
     return int(seconds)

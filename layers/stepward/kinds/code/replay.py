@@ -18,7 +18,7 @@ from stepward.journal.proposals import Generate, Request, WaitFor
 from stepward.journal.state import EarlierState, Lane, Run
 from stepward.kinds.code.awaits import Awaits
 from stepward.ledger import sha256
-from stepward.rules import MAX_WAIT
+from stepward.rules import MAX_WAIT, in_seconds
 from stepward.tools import as_written
 from stepward.values.frozen import freeze
 from stepward.values.plain import plain
@@ -274,7 +274,7 @@ def _text(method: str, text: object) -> str:
 
 
 def _seconds(method: str, duration: float | timedelta) -> float:
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+    seconds = float(in_seconds(duration))
     if not 0 <= seconds <= MAX_WAIT:
         raise ValueError(f"self.{method} takes between 0 seconds and 360 days")
     return seconds

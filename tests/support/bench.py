@@ -52,8 +52,9 @@ class Bench:
                 found = module and getattr(import_module(module), attribute)
                 self.workflows[name] = found if isinstance(found, type) or not module else import_module(module)
 
-    def start(self, workflow="agent", message="Hello", state=None, principal="customer"):
-        return BenchRun(self, workflow, message, state or {}, principal)
+    def start(self, workflow="agent", message="Hello", state=None, principal="customer", **token):
+        """`token` is the caller's `tenant` and `claims`."""
+        return BenchRun(self, workflow, message, state or {}, {"principal": principal, **token})
 
 
 class _Step(Step):
@@ -71,7 +72,7 @@ class _Step(Step):
 class BenchRun:
     """Stage bodies run for real. The test plays the model, the tools and the people, in the main lane."""
 
-    def __init__(self, bench, workflow, message, state, principal):
+    def __init__(self, bench, workflow, message, state, caller):
         self.bench, self.manifest, self.now = bench, bench.manifests[workflow], 1_000_000.0
         self.run, self.records, self.forks = Run("r" + "0" * 26), [], []
         #: (tool, arguments) of each call that has run.
@@ -81,27 +82,33 @@ class BenchRun:
         self.sealer = Sealer(lambda: bytes(32), self.manifest.detectors, {})
         graph = self.manifest.graph
         started = {"type": "started", "workflow": workflow, "stage": graph.initial, "state": state, "keep": None}
-        started |= {"principal": principal, "root": self.run.run_id, "now": self.now, "definition": graph.definition}
-        started |= {"definition": graph.definition} | dict.fromkeys(
-            ("manifest", "machine", "via", "created_at", "request"), ""
-        )
+        started |= {**caller, "root": self.run.run_id, "now": self.now, "definition": graph.definition}
+        started |= dict.fromkeys(("manifest", "machine", "via", "created_at", "request"), "")
         self.write(lambda step: step.add(started))
         if message:
             self.write(lambda step: step.add({"type": "message", "text": message}))
         self.write(lambda step: advance.begin(step, {"policy": "1"}, resuming=False))
         self.settle()
 
+    def step(self):
+        """On a copy of the run."""
+        return _Step(Draft(Run.from_json(_copy(self.run.to_json())), self.now), self.manifest, KINDS)
+
     def write(self, decide):
         """Append one record. As in a Lambda, a refusal leaves the run as it was."""
-        step = _Step(Draft(Run.from_json(_copy(self.run.to_json())), self.now), self.manifest, KINDS)
+        step = self.step()
         decide(step)
         self.run = step.run
         self.records += [step.draft.facts] if step.draft.facts else []
         return self
 
-    def decide(self, step, outcomes=None):
+    @property
+    def judge(self):
         policy = Policy(self.bench.rules, self.bench.invariants, self._used, self._history)
-        advance.decide(step, Judge(policy, self.bench.unknown_tokens, self.bench.shapes), outcomes or {})
+        return Judge(policy, self.bench.unknown_tokens, self.bench.shapes)
+
+    def decide(self, step, outcomes=None):
+        advance.decide(step, self.judge, outcomes or {})
 
     def _used(self, reservation):
         """This run's own calls are counted only while they are in one batch: storage does the rest."""
@@ -148,11 +155,11 @@ class BenchRun:
             self.finish(data)
         return self
 
-    def vote(self, by, decision="approve", *, args=None, groups=(), index=0, self_approval=False):
+    def vote(self, by, decision="approve", *, args=None, groups=(), index=0, self_approval=False, **options):
         vote = approvals.Vote(
             self.view["pending_approvals"][index]["approval_id"], decision, by, tuple(groups), "", args
         )
-        return self.write(lambda step: approvals.vote(step, vote, self_approval=self_approval)).settle()
+        return self.write(lambda step: approvals.vote(step, vote, self_approval=self_approval, **options)).settle()
 
     def send(self, text):
         fact, call = {"type": "message", "text": text}, self.run.open_confirmation()
@@ -185,8 +192,8 @@ class BenchRun:
             lambda step: resolutions.resolve(step, call_id, happened, data, "resolver", lambda data, tool: data)
         ).settle()
 
-    def cancel(self):
-        return self.write(lambda step: operators.cancel(step, "")).settle()
+    def cancel(self, reason=""):
+        return self.write(lambda step: operators.cancel(step, reason)).settle()
 
     def resume(self, *acknowledge, migrate=False):
         require_settled(self.run, ended=False)

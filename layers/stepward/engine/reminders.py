@@ -1,6 +1,7 @@
 """An open approval's reminder and escalations. Each is only an earlier end to the approval's one wait."""
 
 from collections.abc import Iterator
+from math import inf
 
 from stepward.engine.step import Step
 from stepward.journal.calls import Subject, approval_is
@@ -30,4 +31,4 @@ def send_due(step: Step) -> None:
 
 
 def next_due(step: Step) -> float:
-    return min((due for each in step.lane.open_approvals() for due, _ in _coming(each)), default=float("inf"))
+    return min((due for each in step.lane.open_approvals() for due, _ in _coming(each)), default=inf)

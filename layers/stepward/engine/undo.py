@@ -62,7 +62,7 @@ def needed_of_result(step: Step, name: str) -> list[str]:
     tools, undo = step.manifest.tools, step.graph.undo_of(name)
     if undo not in tools:
         return []
-    returns = tools[name].get("returns", {"type": "object"})
+    returns = tools[name].get("returns", {})
     is_open = "properties" not in returns and returns.get("type", "object") == "object"
     offered = [] if returns.get("type") == "null" else ["result", *returns.get("properties", ())]
     wanted = (each for each in tools[undo]["parameters"]["properties"] if is_open or each in offered)

@@ -18,7 +18,7 @@ def card(number: Detokenise[str], amount: int):
         def size(call, run):
             if run.total("pay", "amount") + call.args["amount"] > 1000:
                 return Decision.reject("over the limit")
-            return Decision.interrupt("check", approvers=2, editable=["amount"])
+            return Decision.interrupt("check", 2, editable=["amount"], escalate_after=60, escalate_to="heads")
 
         @rule(tools=["refund"])
         def large(call, run):
@@ -79,3 +79,10 @@ def test_an_edit_to_below_a_rules_threshold_can_be_edited_again(bench):
     (approval,) = run.pending_approvals
     assert (approval["reason"], approval["editable"]) == ("refund requires approval; large", ["amount"])
     assert run.vote("bo", args={"amount": 40}).vote("ann").drain().ran == [("refund", {"amount": "40", "note": ""})]
+
+
+def test_an_escalation_is_handed_on_once_however_often_the_approval_is_replaced(bench):
+    run = bench.start().reply(call("pay", amount=5)).expire().vote("ann", args={"amount": 6}).edit(note="new")
+    (escalation,) = run.facts("approval_escalated")
+    handed_on = [fact["approval"].get("escalated") for fact in run.facts("approval_requested")]
+    assert handed_on == [None, [escalation["need"]], [escalation["need"]]]

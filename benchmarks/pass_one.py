@@ -1,6 +1,6 @@
 """Reads the user turns of a Schema-Guided Dialogue folder with each extractor, and compares them with their labels.
 
-Run: .venv/bin/python benchmarks/pass_one.py ../shared/data/sgd
+Run: .venv/bin/python benchmarks/pass_one.py FOLDER
 
 The folder has `schema.json` and `turns.jsonl`. Each service becomes one form, with all of its slots. A turn is right if
 the values that come out of validation are exactly its labels, and wrong if it is read in any other way: a dropped value

@@ -5,7 +5,7 @@ import pytest
 
 from stepward import ledger, limits
 from stepward.api.business_keys import run_id_of
-from stepward.api.steering import new_run_id
+from stepward.api.idempotency import new_run_id
 from stepward.formats import dumps
 from stepward_infra.local.faults import Point
 from support.projects import race, refused, winners

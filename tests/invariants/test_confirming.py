@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from stepward import as_tool
-from stepward.api.steering import new_run_id
+from stepward.api.idempotency import new_run_id
 from stepward.storage.journal import Journal
 from stepward_infra.cli.display import describe_approval
 from support.projects import call, race, refused, script, statuses, turn, until

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from stepward.api.business_keys import run_id_of
 from stepward.api.callers import Caller
-from stepward.api.steering import new_run_id
+from stepward.api.idempotency import new_run_id
 from stepward.client import Client, FileSource
 from stepward.errors import FormatError
 from stepward.formats import Json

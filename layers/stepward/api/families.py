@@ -8,7 +8,8 @@ from itertools import islice
 from stepward import ledger
 from stepward.api import bodies
 from stepward.api.callers import Caller
-from stepward.api.steering import Steering, fingerprint, new_run_id, require_same_request
+from stepward.api.idempotency import fingerprint, new_run_id, require_same_request
+from stepward.api.steering import Steering
 from stepward.engine import operators
 from stepward.engine.repeats import Effects, effects
 from stepward.engine.restart import Restart, require_settled, restart

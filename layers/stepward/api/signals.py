@@ -3,7 +3,8 @@
 from stepward import limits
 from stepward.api.business_keys import runs_with
 from stepward.api.callers import Caller
-from stepward.api.steering import Steering, fingerprint, key_hash, require_same_request
+from stepward.api.idempotency import fingerprint, key_hash, require_same_request
+from stepward.api.steering import Steering
 from stepward.engine import signals
 from stepward.errors import BadInput, Conflict, NotFound
 from stepward.formats import Json, dumps

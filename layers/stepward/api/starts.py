@@ -7,7 +7,8 @@ from stepward.api import bodies
 from stepward.api.attachments import Attachments
 from stepward.api.business_keys import run_id_of
 from stepward.api.callers import Caller
-from stepward.api.steering import Steering, fingerprint, new_run_id, require_same_request
+from stepward.api.idempotency import fingerprint, new_run_id, require_same_request
+from stepward.api.steering import Steering
 from stepward.definition.manifest import Manifest
 from stepward.engine import operators
 from stepward.errors import BadInput, Conflict

@@ -1,17 +1,16 @@
 """Steering runs. Each request is stored first; only then is the machine woken."""
 
-import json
-import secrets
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from stepward import ledger, limits
+from stepward import limits
 from stepward.api import bodies
 from stepward.api.attachments import Attachments
 from stepward.api.callers import Caller
 from stepward.api.files import Files
+from stepward.api.idempotency import fingerprint, key_hash, require_same_request
 from stepward.api.reading import RUN_ID, Reader
 from stepward.definition.manifest import Manifest
 from stepward.engine import approvals, confirmations, operators, resolutions
@@ -28,25 +27,6 @@ from stepward.values.hints import closest
 from stepward.vault import declared
 from stepward.vault.sealer import Sealer
 from stepward.views import responses
-
-
-def new_run_id(principal: str, key: str | None) -> str:
-    """One caller's idempotency key always names the same run, and never another caller's."""
-    return "r" + (ledger.sha256(dumps([principal, key]))[:26] if key else secrets.token_hex(13))
-
-
-def key_hash(caller: Caller, key: str) -> str:
-    """How a run remembers the idempotency key of a message or a signal."""
-    return ledger.sha256(dumps([caller.principal, key]))[:16]
-
-
-def fingerprint(sealer: Sealer, request: Any) -> str:
-    return sealer.mac(json.dumps(request, sort_keys=True))
-
-
-def require_same_request(stored: str, sent: str) -> None:
-    if stored != sent:
-        raise BadInput("idempotency_key_reused", "this Idempotency-Key was first used with another request")
 
 
 class Steering:

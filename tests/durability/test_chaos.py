@@ -12,6 +12,7 @@ import pytest
 
 from stepward import ApiError
 from stepward.storage import grants
+from stepward.storage.aws import Table
 from stepward_infra.local.cloud import LocalCloud
 from support.projects import REPO, call, script, write_project
 
@@ -58,11 +59,17 @@ def in_doubt(fault, point, payment):
     return fault == "after" if point.nth == 1 else fault in ("before", "throttle", "timeout")
 
 
+def inject(cloud, fault, point):
+    """Into a run like the clean one: a cold Lambda, and a deployment's first key, make writes that others do not."""
+    cloud.faults.reset()
+    cloud.cool()
+    Table(cloud.aws, cloud.aws.settings.vault_table, "vault").delete({"pk": "hashing#invariants", "sk": "key"})
+    cloud.faults.inject(fault, point)
+
+
 def check(cloud, name, fault, point):
     _, source, payment = EXAMPLES[name]
-    cloud.faults.reset()
-    cloud.cool()  # as in the clean run: a cold Lambda makes writes that a warm one does not
-    cloud.faults.inject(fault, point)
+    inject(cloud, fault, point)
     run, acknowledged = drive(cloud, source)
     paid, case = len(cloud.calls(payment, run.run_id)), f"{fault} at {point}: {run!r}"
     assert cloud.faults.fired == [(fault, point)], case
@@ -152,9 +159,7 @@ def test_one_fault_anywhere_neither_loses_nor_doubles_a_reservation(shard, tmp_p
         assert len(reserving) == 15
         endings = Counter()
         for fault, point in (cases if EVERYTHING else reserving)[shard::SHARDS]:
-            cloud.faults.reset()
-            cloud.cool()
-            cloud.faults.inject(fault, point)
+            inject(cloud, fault, point)
             endings[reserve(cloud)] += 1
             assert cloud.faults.fired == [(fault, point)]
         print("invoices", dict(endings))

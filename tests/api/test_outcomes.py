@@ -18,6 +18,8 @@ PROJECT = {
             total = sum(each.args["amount"] for each in call.batch)
             if total > 10_000:
                 return Decision.reject("over the limit")
+            if total == 77:
+                return Decision.confirm("Refund it?")
             if call.args.get("to") == "abroad":
                 return Decision.interrupt("abroad", group="compliance", timeout=60)
             if total > 500:
@@ -112,6 +114,7 @@ def test_a_vote_is_held_by_its_batch_and_ends_with_the_batchs_first_deadline(sha
     assert gist(bo.outcome(first)) == ("open", [], "waiting")
     bo.approve(first)
     assert gist(bo.outcome(first)) == ("approved", ["bo"], "held")
+    assert bo.outcome(first)["text"].endswith("the run is waiting for a decision on another call.")
     shared.time.offsets[run.run_id] += 61
     assert gist(too_late(lambda: bo.approve(second), "expired")) == ("expired", [], "not_run")
     assert gist(bo.outcome(first)) == ("approved", ["bo"], "not_run")
@@ -132,6 +135,17 @@ def test_a_request_to_a_run_is_told_who_got_there_first(shared):
     assert (outcome["event"], outcome["by"], outcome["text"]) == ("cancelled", ["ann"], "ann cancelled the run.")
     done = shared.run(script("Hello."))
     assert too_late(lambda: shared.client().cancel(done.run_id), "run_ended")["text"] == "The run has completed."
+
+
+def test_a_late_answer_to_a_confirmation_is_told_what_became_of_the_call(shared):
+    def late(run):
+        return too_late(lambda: shared.client(run.principal).send(run.run_id, "no"), "not_waiting_for_reply")
+
+    confirmed, declined = (shared.run(script(call("refund", amount=77), "Done.")) for _ in range(2))
+    for run, reply, status in ((confirmed, "yes", "waiting"), (declined, "no", "not_run")):
+        shared.client(run.principal).send(run.run_id, reply)
+        assert gist(late(run.wait())) == ("replied", [run.principal], status)
+    assert late(confirmed.approve(by="ann"))["text"] == "You replied. “Refund” has happened. The run has completed."
 
 
 def test_only_those_who_see_all_of_a_limits_runs_are_told_what_is_left(shared):

@@ -25,6 +25,7 @@ def test_an_approver_is_told_that_the_tool_has_already_run(at):
     assert "ALREADY" not in at("show", run["run_id"], code=3).stdout
     assert at("approvals", first["approval_id"], "--json") == {"approvals": [first]}
     assert f"`stepward approvals {first['approval_id']}`" in display.describe_approval(first | {"truncated": True})
+    assert "[for the tenant acme]" in display.describe_approval(first | {"tenant": "acme"})
     at("approve", first["approval_id"])
     fork = at("fork", run["run_id"], "--at", 0, "--acknowledge", first["call_id"], "--json", code=3)
     (again,) = fork["pending_approvals"]
@@ -94,3 +95,22 @@ def test_the_summary_is_in_the_order_that_things_happened(at):
     lines = display._conversation(at("approve", approval_id, "--as", "bo", "--json"))
     order = ["user", "assistant", "user", "check_code ok", "find_order ok", "issue_refund ok", "assistant"]
     assert [line.partition(":")[0] for line in lines] == order
+
+
+def test_a_late_vote_is_told_what_became_of_the_call(at):
+    _, first = refund(at)
+    run = at("approve", first, "--args", '{"amount": "900"}', "--as", "ann", "--json", code=3)
+    second = run["pending_approvals"][0]["approval_id"]
+    told = at("approve", first, "--as", "bo", code=1).stderr
+    assert re.search(rf"(?s)ann changed this request.*has not happened.*900.*stepward approvals {second}", told)
+    at("approve", second, "--as", "bo")
+    assert "“Issue refund” has happened." in at("deny", second, "--as", "cy", code=1).stderr
+    assert at("deny", second, "--json", code=1)["error"]["outcome"]["call"]["status"] == "happened"
+
+
+def test_a_pause_that_has_yet_to_begin_is_shown(at):
+    run_id, _ = refund(at)
+    at("pause", run_id)
+    assert re.search(r"(?s)approval \(pause requested\).*will pause before", at("show", run_id, code=3).stdout)
+    assert re.search(rf"{run_id} .*pause requested", at("runs").stdout)
+    assert "pause requested" not in at("resume", run_id, code=3).stdout

@@ -86,7 +86,7 @@ def test_a_key_starts_one_run_and_personal_data_is_revealed_until_erased(cli):
     assert "4111" in cli("reveal", run_id, token).stdout
     cli("erase", run_id, input="n\n", code=1)
     assert "4111" in cli("reveal", run_id, token, "--json")["values"][token]
-    cli("erase", run_id, "--yes")
+    assert f"Erased the vault's values and the files of {run_id}" in cli("erase", run_id, "--yes").stdout
     assert "erased" in cli("reveal", run_id, token, code=1).stderr
 
 

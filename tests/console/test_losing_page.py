@@ -115,6 +115,7 @@ def test_a_refused_edit_stays_open_and_a_lost_one_leads_on(screen, shared):
 
     press(dialog_of(screen, run, "Approve", ""), "Approve")
     says(screen.locator("#receipts"), "You had already approved, so this did not count.")
+    expect(screen.locator(".receipt").first).to_have_class("receipt wait")
     screen.get_by_label("Acting as").fill(run.principal)
     press(dialog_of(screen, run, "Deny", ""), "Deny")
     says(dialog.get_by_role("alert"), "You started or steered this run, so someone else has to decide.")
@@ -138,6 +139,23 @@ def test_whoever_loses_a_race_is_told_by_whom_and_keeps_their_words(screen, shar
         expect(screen.get_by_label("Comment")).to_have_value("I rang them")
         press(dialog, "Go back")
     assert (refused(screen), len(shared.calls("refund"))) == ([409] * 4, 1)
+
+
+def test_a_receipt_stays_true_while_others_move_the_call_on(page, shared):
+    run, receipt = shared.run({**CREDIT, "tenant": "acme"}), page.locator(".receipt")
+    page.goto("/#/approvals")
+    page.get_by_label("Acting as").fill("bo")
+    says(card_of(page, run), "For the tenant acme")
+    dialog = dialog_of(page, run, "Approve", "")
+    says(dialog, "For the tenant acme")
+    press(dialog, "Approve")
+    says(receipt, "it needs more approval")
+    shared.client("ops").pause(run.run_id)
+    run.approve(by="ann")
+    says(receipt, "“Credit” has not happened yet: the run is waiting for someone to resume it.")
+    run.resume()
+    says(receipt, "“Credit” has happened.")
+    expect(receipt).to_have_class("receipt good")
 
 
 def test_a_dialog_that_is_closed_while_it_sends_still_reports(screen, shared):

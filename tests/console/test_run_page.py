@@ -310,7 +310,7 @@ def test_a_resolution_shows_the_tries_and_the_shape_and_who_was_first(ops, page,
     page.get_by_label("Result (optional)").fill('{"reference": "R-1"}')
     ann.resolve(run.run_id, run.tool_results[0]["call_id"], happened=True)
     run.wait()
-    ops.is_refused("Resolve", "ann said whether the call happened", 409)
+    ops.is_refused("Resolve", "ann said whether the call happened. “Charge” has happened.", 409)
     expect(ops.region("What went through")).to_contain_text("as ann found")
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from stepward.client import ApiError
 from stepward.formats import Json, View
 from stepward.values.visible import one_line, safe
 from stepward_infra.cli.node_text import node_lines
@@ -31,9 +32,17 @@ def warn(text: object) -> None:
 
 def fail(error: object, code: int, as_json: bool = False, *, lines: bool = True) -> NoReturn:
     """Pass `lines=False` for a message from elsewhere: its line breaks are then shown as escapes."""
+    outcome = error.outcome if isinstance(error, ApiError) else None
     if as_json:
-        print_json({"error": {"code": getattr(error, "code", "error"), "message": str(error)}})
+        told = {"code": getattr(error, "code", "error"), "message": str(error)}
+        print_json({"error": told | ({"outcome": outcome} if outcome else {})})
     warn(f"error: {error if lines else one_line(error)}")
+    if outcome:
+        warn(one_line(outcome["text"]))
+        if "call" in outcome:
+            warn(f"  {describe_call(outcome['call'])}")
+        if "open_approval_id" in outcome:
+            warn(one_line(f"  stepward approvals {outcome['open_approval_id']}"))
     raise typer.Exit(code)
 
 
@@ -76,7 +85,8 @@ def print_entry(entry: "Entry") -> None:
 
 
 def status_of(run: View) -> str:
-    return f"paused for {run['paused_for']}" if run["paused_for"] else str(run["status"])
+    status = f"paused for {run['paused_for']}" if run["paused_for"] else str(run["status"])
+    return f"{status} ({run['requested']} requested)" if run.get("requested") else status
 
 
 def when(timestamp: str) -> str:
@@ -161,6 +171,8 @@ def _needs(run: View) -> Iterator[tuple[str, str]]:
         yield one_line(f"it waits for the signal {name}"), one_line(f"signal {run['run_id']} {name} --data JSON")
     elif run["paused_for"] in ("breakpoint", "request"):
         yield "it waits to be resumed", f"resume {run['run_id']}"
+    if run.get("requested") == "pause":
+        yield "it will pause before its next step, even an approved call, unless resumed", f"resume {run['run_id']}"
 
 
 def describe_approval(approval: View) -> str:
@@ -175,6 +187,8 @@ def describe_call(approval: View) -> str:
 
 def cautions(approval: View) -> Iterator[str]:
     """What an approver could not tell from the call itself."""
+    if tenant := approval.get("tenant"):
+        yield f"for the tenant {tenant}"
     if approval.get("truncated"):
         yield f"only an EXCERPT: `stepward approvals {approval['approval_id']}` shows it whole"
     if count := approval.get("already_ran"):

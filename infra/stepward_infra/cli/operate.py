@@ -138,7 +138,10 @@ def erase(
     """
     if not yes:
         typer.confirm("This cannot be undone. Erase?", abort=True, err=True)
-    api.show(api.client.erase(run_id))
+    run = api.client.erase(run_id)
+    if api.as_json:
+        return display.print_json(run)
+    return print(one_line(f"Erased the vault's values and the files of {run_id} and its forks. The ledger stays."))
 
 
 @remote

@@ -235,10 +235,9 @@ def _require_workflow(api: Connection, name: str) -> None:
 
 def _vote(api: Connection, given: str, decision: str, comment: str | None, args: Json | None = None) -> View:
     """A run's id means whichever call is open now, which may not be the one that its user last saw."""
-    by_run = "-" not in given
-    before = _only_approval(api, given) if by_run else _open_approval(api, given)
     approval_id, call = given, ""
-    if by_run and before:
+    if "-" not in given:
+        before = _only_approval(api, given)
         approval_id = before["approval_id"]
         call = display.describe_call(before) + one_line(f", changed by {json.dumps(args)}" if args else "")
         _confirm(api, before, f"{decision.capitalize()} {call}?")
@@ -247,8 +246,7 @@ def _vote(api: Connection, given: str, decision: str, comment: str | None, args:
         run = api.client.deny(approval_id, comment=comment)
     else:
         run = api.client.approve(approval_id, args=args, comment=comment, ask_rules=bool(args))
-    after = _among(run, approval_id)
-    if before and after and before["voters"] == after["voters"]:
+    if run.get("counted") is False:
         display.warn(f"you had already approved {approval_id}, so this did not count: someone else has to approve")
     elif call:
         display.warn(f"voted to {decision} {approval_id}: {call}")
@@ -263,19 +261,6 @@ def _confirm(api: Connection, approval: View, question: str) -> None:
         display.warn(one_line(note))
     if not typer.confirm(question, err=True):
         display.fail("nothing was decided", 1, api.as_json)
-
-
-def _among(run: View, approval_id: str) -> View | None:
-    return next((each for each in run["pending_approvals"] if each["approval_id"] == approval_id), None)
-
-
-def _open_approval(api: Connection, approval_id: str) -> View | None:
-    try:
-        return _among(api.client.get(approval_id.partition("-")[0] or approval_id), approval_id)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return None  # the vote's own refusal says why
 
 
 def _only_approval(api: Connection, run_id: str) -> View:

@@ -59,5 +59,5 @@ class Outcomes:
                 elif causes := _CAUSES.get(refusal.code):
                     caller.require_sight(run := self._journal.load(run_id))
                     latest = islice(self._journal.backwards(run), _LATEST)
-                    refusal.more["outcome"] = run_outcome(run, latest, causes, caller.principal)
+                    refusal.more["outcome"] = run_outcome(run, latest, causes, self._now(), caller.principal)
             raise

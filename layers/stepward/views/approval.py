@@ -36,6 +36,8 @@ def approval_view(run: Run, call: Subject) -> responses.Approval:
         "editable": approval["editable"],
         "expires_at": timestamp(approval["until"]),
     }
+    if run.tenant:
+        view["tenant"] = run.tenant
     lane = next((lane for lane, each in run.open_approvals() if each is call), None)
     if lane and lane.approvals_close < approval["until"]:
         view["closes_at"] = timestamp(lane.approvals_close)

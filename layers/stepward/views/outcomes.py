@@ -1,10 +1,10 @@
 """What became of an approval and its call, or who got to a run first: as data, and in words for whoever asked."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from stepward import ledger
-from stepward.journal.calls import Subject, approval_is, is_met
+from stepward.journal.calls import Call, approval_is, is_met
 from stepward.journal.facts import ApprovalRequested, Fact, OutcomeUnknown, ToolResult, Voted
 from stepward.journal.history import excerpt
 from stepward.journal.state import PAUSES, Lane, Run
@@ -16,6 +16,8 @@ from stepward.views.sizes import shortened
 
 #: The principal in whose name a callback link votes.
 LINK = "callback"
+
+_Result = ToolResult | OutcomeUnknown
 
 _EVENTS: dict[Event, str] = {
     "open": "This request is still open.",
@@ -34,7 +36,7 @@ _EVENTS: dict[Event, str] = {
 }
 _CALLS: dict[CallStatus, str] = {
     "waiting": "has not happened: it needs more approval",
-    "held": "has not happened yet: the run is waiting for something else",
+    "held": "has not happened yet: the run is waiting for {}",
     "due": "has not happened yet: the rules are checking it once more",
     "sent": "has been sent, and its result is not in yet",
     "happened": "has happened",
@@ -61,6 +63,8 @@ _WAITS = {
     "request": "someone to resume it",
     "worker": "its worker",
 }
+#: What holds a call that needs no more votes itself.
+_HOLDS = {**_WAITS, "approval": "a decision on another call"}
 _SENT: dict[str, CallStatus] = {"dispatched": "sent", "unknown": "unknown"}
 _RESULTS: dict[str, CallStatus] = {"ok": "happened", "error": "failed", "denied": "not_run"}
 
@@ -74,7 +78,7 @@ class Course:
     event: Event = "open"
     by: list[str] = field(default_factory=list)
     comment: str = ""
-    result: ToolResult | OutcomeUnknown | None = None
+    result: _Result | None = None
 
     def __post_init__(self) -> None:
         self._approval = self.asked["approval"]
@@ -162,16 +166,17 @@ def approval_outcome(run: Run, course: Course, now: float, viewer: str | None) -
         if course.n in waiting:
             outcome["open_approval_id"] = waiting[course.n]["approval"]["approval_id"]
     if not course.is_sign_off:
-        call = _call(run, course, now, is_waiting=course.n in waiting)
+        call = _call(run, course.n, course.asked, course.result, now)
         outcome["call"] = call if viewer else {"name": call["name"], "status": call["status"]}
-        outcome["text"] += f" {call_text(call)}"
+        outcome["text"] += f" {call_text(call, run.paused_for if viewer else None)}"
     elif is_open and by:
         outcome["text"] += " It needs more approval."
     return outcome
 
 
-def call_text(call: responses.CallOutcome) -> str:
-    return f"“{label(call['name'])}” {_CALLS[call['status']]}."
+def call_text(call: responses.CallOutcome, paused_for: str | None = None) -> str:
+    hold = _HOLDS[paused_for] if paused_for else "something else"
+    return f"“{label(call['name'])}” {_CALLS[call['status']].format(hold)}."
 
 
 def _lapse(run: Run, course: Course) -> Event:
@@ -184,14 +189,17 @@ def _lapse(run: Run, course: Course) -> Event:
     )
 
 
-def _call(run: Run, course: Course, now: float, *, is_waiting: bool) -> responses.CallOutcome:
-    shown = responses.CallOutcome(name=course.asked["name"], status="not_run", args=shortened(course.asked["args"]))
-    live = ((lane, call) for lane in run.lanes.values() for call in lane.calls if call["n"] == course.n)
+def _call(
+    run: Run, n: int, asked: ApprovalRequested | Call | _Result, result: _Result | None, now: float
+) -> responses.CallOutcome:
+    shown = responses.CallOutcome(name=asked["name"], status="not_run", args=shortened(asked["args"]))
+    live = ((lane, call) for lane in run.lanes.values() for call in lane.calls if call["n"] == n)
     lane, call = next(live, (None, None))
+    is_waiting = any(each["n"] == n and now < lane.approvals_close for lane, each in run.open_approvals())
     if lane and call and call["phase"] != "done":
         shown["status"] = _SENT.get(call["phase"]) or ("waiting" if is_waiting else _unsent(run, lane, call, now))
         shown["args"] = shortened(call["args"] if "editor" in call else call.get("validated", call["args"]))
-    elif result := course.result:
+    elif result:
         shown["status"] = _RESULTS[result["status"]] if result["type"] == "tool_result" else "unknown"
         shown["args"] = shortened(result["args"])
         if shown["status"] != "happened" and isinstance(result["data"], dict) and "error" in result["data"]:
@@ -199,24 +207,50 @@ def _call(run: Run, course: Course, now: float, *, is_waiting: bool) -> response
     return shown
 
 
-def _unsent(run: Run, lane: Lane, call: Subject, now: float) -> CallStatus:
+def _unsent(run: Run, lane: Lane, call: Call, now: float) -> CallStatus:
     has_expired = lane.open_approvals() and now >= lane.approvals_close
-    if run.closing or run.goto or has_expired or approval_is(call, "denied") or lane not in run.live_lanes():
+    is_refused = approval_is(call, "denied") or ("confirmation" in call and call["confirmation"].get("yes") is False)
+    if run.closing or run.goto or has_expired or is_refused or lane not in run.live_lanes():
         return "not_run"
     return "held" if lane.waits_for(*PAUSES) else "due"
 
 
-def run_outcome(run: Run, latest: Iterable[Record], causes: Collection[Event], viewer: str) -> responses.Outcome:
+def run_outcome(
+    run: Run, latest: Iterable[Record], causes: Collection[Event], now: float, viewer: str
+) -> responses.Outcome:
     """Who overtook a request to a run, if that is among its `latest` records, and where the run stands now."""
-    now = f"waiting for {_WAITS[run.paused_for]}" if run.paused_for else "ending" if run.closing else run.status
-    outcome = responses.Outcome(event="overtaken", text=f"The run {_STANDING.get(now, f'is {now}')}.")
+    state = f"waiting for {_WAITS[run.paused_for]}" if run.paused_for else "ending" if run.closing else run.status
+    standing = f"The run {_STANDING.get(state, f'is {state}')}."
+    outcome = responses.Outcome(event="overtaken", text=standing)
     outcome["run_id"] = run.run_id
+    since: list[Fact] = []
     for record in latest:
+        since[:0] = facts = list(ledger.facts_of(record))
         if (event := _ACTS.get(record["type"])) and event in causes:
-            act = _sentence(_EVENTS[event].format(who=_names([record["actor"]], viewer)))
-            text = act if event == now else f"{act} {outcome['text']}"
-            return {**outcome, "event": event, "text": text, "by": [record["actor"]], "at": record["at"]}
+            said = [_sentence(_EVENTS[event].format(who=_names([record["actor"]], viewer)))]
+            if call := _call_decided(run, facts, since, now):
+                outcome["call"] = call
+                said.append(call_text(call, run.paused_for))
+            if event != state and not (call and call["status"] == "held"):
+                said.append(standing)
+            return {**outcome, "event": event, "text": " ".join(said), "by": [record["actor"]], "at": record["at"]}
     return outcome
+
+
+def _call_decided(run: Run, act: Iterable[Fact], since: Sequence[Fact], now: float) -> responses.CallOutcome | None:
+    """What became of the call that a reply confirmed or refused, or that an operator resolved."""
+    call_id = next(filter(None, map(_decides, act)), None)
+    results = (fact for fact in reversed(since) if fact["type"] == "tool_result" or fact["type"] == "outcome_unknown")
+    result = next((each for each in results if each["call_id"] == call_id), None)
+    live = (call for lane in run.lanes.values() for call in lane.calls if call["id"] == call_id)
+    call = result or next(live, None)
+    return _call(run, call["n"], call, result, now) if call else None
+
+
+def _decides(fact: Fact) -> str | None:
+    if fact["type"] == "message":
+        return fact.get("confirms")
+    return fact["call_id"] if fact["type"] == "tool_result" and fact.get("resolved") else None
 
 
 def _names(principals: list[str], viewer: str) -> str:

@@ -201,6 +201,7 @@ class Approval(TypedDict):
     approval_id: str
     run_id: str
     workflow: str
+    tenant: NotRequired[str]
     call_id: str
     name: str
     args: Json

@@ -144,7 +144,8 @@ function consents() {
 
 function resume(run, refresh) {
   const consent = consents();
-  const what = run.requested === "pause" ? "It will not pause after all." : `It goes on from its last checkpoint, at ${run.stage}.`;
+  const calls = run.status === "paused" ? " A call that has been approved, and not yet sent, goes ahead." : "";
+  const what = run.requested === "pause" ? "It will not pause after all." : `It goes on from its last checkpoint, at ${run.stage}.${calls}`;
   steer(run, refresh, {
     title: "Resume this run?",
     content: [h("p", what), consent.element],

@@ -40,6 +40,7 @@ export function approvalCard(approval, refresh, { inRun = false } = {}) {
     { "aria-label": subject(approval) },
     h("header", h("h2", subject(approval)), h("span", { "data-until": closing(approval) })),
     h("p.reason", sentence(reasons.join("; ")) || "This always needs a person to approve it."),
+    whose(approval),
     repeatWarning(approval),
     approval.truncated && h("p.notice.wait", "This is an excerpt. You will see all of it before you decide."),
     fields(approval.args),
@@ -61,6 +62,8 @@ export function approvalCard(approval, refresh, { inRun = false } = {}) {
     !inRun && background(approval),
   );
 }
+
+const whose = ({ tenant }) => tenant && h("p", "For the tenant ", h("b", tenant));
 
 function repeatWarning({ name, already_ran }) {
   if (!already_ran) return null;
@@ -233,8 +236,8 @@ function confirmDecision(approval, how, refresh, typed = {}) {
     }
     try {
       const { counted } = await post(`/approvals/${approval_id}`, body);
-      const text = counted === false ? "You had already approved, so this did not count." : "Your decision counted.";
-      return { text, run_id, follow: () => get(`/approvals/${approval_id}/outcome`).finally(refresh) };
+      const [text, tone] = counted === false ? ["You had already approved, so this did not count.", "wait"] : ["Your decision counted.", "good"];
+      return { text, tone, run_id, follow: () => get(`/approvals/${approval_id}/outcome`), onchange: refresh };
     } catch (error) {
       const draft = { comment: comment.value, changes: new Map(edited.map(({ name, control }) => [name, control.value])) };
       throw explained(error, (next) => (dialog.close(), decide(next, how, refresh, draft)));
@@ -247,6 +250,7 @@ function confirmDecision(approval, how, refresh, typed = {}) {
   const dialog = ask({
     title: `${title}: ${subject(approval)}`,
     content: [
+      whose(approval),
       how !== "deny" && repeatWarning(approval),
       // With the focus here, and not in the comment, a phone's keyboard does not cover what is being decided.
       h("div.subject", { tabindex: -1, autofocus: how !== "edit" }, fields(Object.fromEntries(fixed))),

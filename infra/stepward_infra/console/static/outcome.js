@@ -1,11 +1,12 @@
 // What an action came to: a receipt at the foot of the page, or a refusal with what happened instead.
 
-import { button, fill, h } from "./dom.js";
+import { button, h, update } from "./dom.js";
 import { date, isObject, label, sentence } from "./format.js";
 
 const KEPT = 3;
-const POLL_SECONDS = [0.3, 0.7, 1, 2, 2, 4, 5, 15, 30, 60, 60, 120];
-const TONES = { happened: "good", failed: "bad", unknown: "bad", not_run: "bad" };
+const POLL_SECONDS = [0.3, 0.7, 1, 2, 2, 4, 5];
+const FINAL = ["happened", "failed", "not_run"];
+const TONES = { due: "busy", sent: "busy", failed: "bad", unknown: "bad", not_run: "bad" };
 const DIGITS = "in plain digits, with no commas, spaces or currency sign";
 /** pydantic's reasons, each as the rest of a sentence that begins with the field's name. */
 const PLAIN = [
@@ -59,9 +60,9 @@ export function refusal({ message, outcome, lead = "This came too late, and chan
 
 /**
  * Shows { text, run_id, tone } until it is dismissed. Good news also makes way for newer.
- * `follow` gives an approval's outcome, which is asked for again until its call has come to rest.
+ * `follow` gives an approval's outcome, which is kept true for as long as it is shown. `onchange` hears of each change.
  */
-export function receipt({ text, content = h("p", h("b", text)), run_id, tone = "good", links, follow }) {
+export function receipt({ text, content = h("p", h("b", text)), run_id, tone = "good", links, follow, onchange }) {
   const [all, more] = [document.getElementById("receipts"), h("div.outcome")];
   const dismiss = button("link", "Dismiss", () => element.remove());
   const element = h(`div.receipt.${tone}`, content, follow && more, h("div.links", links, runLink(run_id), dismiss));
@@ -69,23 +70,25 @@ export function receipt({ text, content = h("p", h("b", text)), run_id, tone = "
   for (const old of settled.slice(0, innerWidth < 640 ? undefined : 1 - KEPT)) old.remove();
   all.prepend(element);
   all.scrollTop = 0;
-  if (follow) keepUp(element, more, follow);
+  if (follow) keepUp(element, more, { tone, follow, onchange });
   return element;
 }
 
-async function keepUp(element, more, follow) {
-  element.className = "receipt busy";
-  for (const seconds of POLL_SECONDS) {
-    const outcome = await follow().catch(() => null);
-    if (outcome) fill(more, told(outcome));
-    else if (!more.hasChildNodes()) fill(more, h("p", "What came of it cannot be read just now."));
-    const status = outcome?.call?.status;
-    if (outcome && !["due", "sent"].includes(status)) {
-      element.className = `receipt ${outcome.event === "denied" ? "good" : (TONES[status] ?? "good")}`;
-      return;
-    }
-    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-    if (!element.isConnected) return;
+async function keepUp(element, more, { tone, follow, onchange }) {
+  function draw(outcome) {
+    onchange();
+    return outcome ? told(outcome) : h("p", "What came of it cannot be read just now.");
   }
-  more.append(h("p", "The run's page will show what comes of it."));
+  element.className = "receipt busy";
+  for (let round = 0; element.isConnected; round++) {
+    if (!round || !document.hidden) {
+      const answer = await follow().catch((error) => ({ error }));
+      const outcome = answer.error ? null : answer;
+      const status = outcome?.call?.status;
+      update(more, [outcome], () => draw(outcome));
+      element.className = `receipt ${outcome ? (outcome.event !== "denied" && TONES[status]) || tone : "wait"}`;
+      if (outcome ? FINAL.includes(status) || (!status && outcome.event !== "open") : answer.error.status === 404) return;
+    }
+    await new Promise((resolve) => setTimeout(resolve, (POLL_SECONDS[round] ?? POLL_SECONDS.at(-1)) * 1000));
+  }
 }

@@ -113,7 +113,7 @@ function heading(run) {
   const parent = run.parent_run_id && [" · forked from ", h("a.code", { href: `#/runs/${run.parent_run_id}` }, run.parent_run_id)];
   return [
     h("div.title", h("h1", run.workflow), h("span", { role: "status" }, status(run))),
-    h("p.soft", h("span.code", run.run_id), key, ` · for ${run.principal} · `, date(run.created_at), parent),
+    h("p.soft", h("span.code", run.run_id), key, ` · for ${run.principal}${run.tenant ? ` of ${run.tenant}` : ""} · `, date(run.created_at), parent),
     doing(run) ? h("p.doing", doing(run)) : null,
   ];
 }

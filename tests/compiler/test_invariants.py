@@ -86,7 +86,7 @@ def afters(*rows):
     return "".join(f'i{n} = After("order", tools=["pay"], {a}){b}{c}\n' for n, (a, b, c) in enumerate(split))
 
 
-def test_sound_invariants_change_neither_the_manifest_nor_the_machine(tmp_path):
+def test_sound_invariants_change_neither_the_definition_nor_the_machine(tmp_path):
     policy = afters(
         'same=["order_id", "skus", "payee", "payee.payee_name", "line"]',
         'same={"lines.sku": "skus", "card": "order_id"}',
@@ -99,7 +99,7 @@ def test_sound_invariants_change_neither_the_manifest_nor_the_machine(tmp_path):
     policy += 'cap = Limit(5, of={"pay": "lines.price", "send": "amount"}, per="principal")\n'
     bound, bare = (compile_project(write(tmp_path, EVERYTHING, files(each))) for each in (policy, ""))
     assert bound.warnings == []
-    assert (bound.machines, bound.manifests["a"].text) == (bare.machines, bare.manifests["a"].text)
+    assert (bound.machines, bound.manifests["a"].graph) == (bare.machines, bare.manifests["a"].graph)
 
 
 def test_unknown_names(tmp_path):

@@ -26,7 +26,7 @@ from stepward_infra.local.boundary import Boundary
 from stepward_infra.local.children import Children
 from stepward_infra.local.deployment import deploy
 from stepward_infra.local.faults import Faults
-from stepward_infra.local.gateway import TENANT_CLAIM, http_event, http_response
+from stepward_infra.local.gateway import TENANT_CLAIM, http_event, http_response, with_optional_tenant
 from stepward_infra.local.lambdas import Lambdas
 from stepward_infra.local.moto_express import nesting
 from stepward_infra.local.moto_patches import SharedClients, emulator
@@ -130,13 +130,16 @@ class LocalCloud:
 
     def invoke(self, function: str, event: Json) -> Any:
         """Invoke one of the Lambdas, such as "api" or "tool:find_order"."""
-        return self.aws.invoke(self.deployment.arn(function), event)
+        return self.aws.invoke(self.deployment.arn(function), self._authorised(event))
 
     def http(self, method: str, target: str, headers: dict[str, str], body: bytes) -> tuple[int, dict[str, str], bytes]:
-        event = http_event(method, target, headers, body, self._groups_asked_for)
+        event = self._authorised(http_event(method, target, headers, body, self._groups_asked_for))
         answer = http_response(*self.lambdas.invoke(self.deployment.arn("api"), json.dumps(event).encode()))
         self.uploads.note(method, target, answer)
         return answer
+
+    def _authorised(self, event: Json) -> Json:
+        return with_optional_tenant(event) if self._settings.tenant_claim == TENANT_CLAIM else event
 
     def enqueue(self, queue: str, *bodies: Mapping[str, Any] | str) -> list[Mapping[str, Any] | str]:
         """Deliver one batch from a queue that the kit consumes. Returns the bodies that SQS would deliver again."""

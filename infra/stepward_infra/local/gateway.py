@@ -7,6 +7,7 @@ from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
 
 from stepward.api.callers import ALL_TENANTS, RIGHTS
+from stepward.api.claims import words
 from stepward.formats import Json
 from stepward.tenants import from_header
 
@@ -33,8 +34,6 @@ def http_event(
         scopes = [f"stepward/{right.strip()}" for right in rights]
         if "stepward-tenant" in headers:
             claims[TENANT_CLAIM] = from_header(headers["stepward-tenant"])
-        else:
-            scopes.append(ALL_TENANTS)
         context["authorizer"] = {"jwt": {"claims": claims, "scopes": scopes}}
     return {
         "version": "2.0",
@@ -47,6 +46,16 @@ def http_event(
         "body": base64.b64encode(body).decode(),
         "isBase64Encoded": True,
     }
+
+
+def with_optional_tenant(event: Json) -> Json:
+    """The local API has tenants turned on for every project, so a token that names none is not confined."""
+    context = event.get("requestContext") or {}
+    jwt = (context.get("authorizer") or {}).get("jwt") or {}
+    if not (claims := jwt.get("claims")) or TENANT_CLAIM in claims:
+        return event
+    scopes = [*(jwt.get("scopes") or words(claims.get("scope") or claims.get("scp"))), ALL_TENANTS]
+    return {**event, "requestContext": {**context, "authorizer": {"jwt": {**jwt, "scopes": scopes}}}}
 
 
 def _claims(header: str) -> Json:

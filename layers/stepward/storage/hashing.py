@@ -2,7 +2,6 @@
 
 import hmac
 import secrets
-from functools import cached_property
 
 from stepward.storage.aws import Aws, Table
 
@@ -13,12 +12,13 @@ OWNER = "hashing"
 class Hashing:
     def __init__(self, aws: Aws) -> None:
         self._table = Table(aws, aws.settings.vault_table, "vault")
+        self._secret = b""
 
     def of(self, text: str) -> str:
+        self._secret = self._secret or self._read_secret()
         return hmac.digest(self._secret, text.encode(), "sha256").hex()[:32]
 
-    @cached_property
-    def _secret(self) -> bytes:
+    def _read_secret(self) -> bytes:
         """Whoever needs it first makes it. It never changes."""
         where = {"pk": f"{OWNER}#invariants", "sk": "key"}
         while not (item := self._table.get(**where)):

@@ -15,7 +15,7 @@ PROJECT = {
         @rule(tools=["pay"])
         def large(call, run):
             if call.args["amount"] > 100:
-                return Decision.interrupt("large", remind_after=100, escalate_after=300, escalate_to="heads")
+                return Decision.interrupt("large", remind_after=100 / 3, escalate_after=200 / 3, escalate_to="heads")
     """,
 }
 
@@ -28,14 +28,11 @@ def test_evidence_shows_what_it_leaves_for_each_call_and_never_less_than_nothing
 
 
 def test_a_reminder_and_an_escalation_name_their_approval_and_come_on_the_millisecond(bench):
-    run = bench.start()
-    run.now = 1_000_000.1234
-    (approval,) = run.reply(call("pay", amount=500)).pending_approvals
-    assert [run.expire().now for _ in range(2)] == [1_000_100.123, 1_000_300.123]
-    told = [*run.facts("approval_reminder"), *run.facts("approval_escalated")]
-    assert [(fact["call_id"], fact["approval_id"]) for fact in told] == [
-        (approval["call_id"], approval["approval_id"])
-    ] * 2
+    run = bench.start().reply(call("pay", amount=500))
+    (approval,) = run.pending_approvals
+    assert [run.expire().now for _ in range(2)] == [1_000_033.333, 1_000_066.667]
+    (reminder,), (escalation,) = run.facts("approval_reminder"), run.facts("approval_escalated")
+    assert reminder["approval_id"] == escalation["approval_id"] == approval["approval_id"]
 
 
 def test_an_unknown_outcome_says_how_often_the_tool_was_tried(bench):
@@ -56,6 +53,8 @@ def test_a_refusal_to_repeat_lists_each_call_with_its_arguments_cut_to_size(benc
     run = bench.start().reply(call("pay", **short), call("pay", **long)).drain().reply("Done.")
     with pytest.raises(Conflict) as caught:
         run.fork(0)
+    said = "going on from here could repeat pay (c4_0), pay (c4_1): name each call in `acknowledge` to accept that"
+    assert (caught.value.code, str(caught.value)) == ("effect_would_repeat", said)
     assert caught.value.more["calls"] == [
         {"call_id": "c4_0", "name": "pay", "args": short},
         {"call_id": "c4_1", "name": "pay", "args": shortened(long, 1000)},

@@ -113,6 +113,15 @@ def test_a_refusal_that_no_emulator_gives_has_its_own_fix(result, fix):
     assert fix in rights._fix({"EvalDecision": "explicitDeny", **result})
 
 
+@pytest.mark.parametrize("deletion", [True, False])
+def test_the_api_needs_the_rights_to_delete_only_where_deletion_is_on(cloud, deletion):
+    deployed = Deployed(boto3.Session(), Deployment("local"), None)
+    settings = SimpleNamespace(**vars(cloud.aws.settings) | {"deletion": deletion})
+    names = ("api", "hooks", "sweeper")
+    deployed.functions = {name: Function(cloud.deployment.arn(name), "", "Logs", settings) for name in names}
+    assert ("s3:GetObjectRetention" in str(rights._rights(deployed).of("api"))) is deletion
+
+
 def test_a_tenant_with_no_name_is_refused_before_aws_is_asked(cli, monkeypatch):
     monkeypatch.delattr("stepward_infra.deployments.aws_session")
     assert "--tenant must be" in cli("doctor", "--tenant", "", "--json", code=2)["error"]["message"]

@@ -80,8 +80,9 @@ def _rights(deployed: Deployed) -> Rights:
         for name in ("journal", "grants", "index", "vault")
     )
     bucket, archive = (f"arn:{partition}:s3:::{name}" for name in (api.settings.bucket, hooks.settings.archive_bucket))
-    key, retention = place.arn("kms", f"key/{api.settings.key_id}"), bool(sweeper.settings.retention_days)
-    return Rights(deployed.deployment.name, place, journal, grants, index, vault, bucket, archive, key, retention)
+    key = place.arn("kms", f"key/{api.settings.key_id}")
+    options = {"retention": bool(sweeper.settings.retention_days), "deletion": api.settings.deletion}
+    return Rights(deployed.deployment.name, place, journal, grants, index, vault, bucket, archive, key, **options)
 
 
 def _barred(name: str, rights: Rights) -> list[Request]:

@@ -201,14 +201,15 @@ def test_an_edited_file_is_overwritten_only_when_asked_and_keeps_its_options(roo
     edit(file(root), '@tool(effect="once")\ndef send', '@tool(name="wire", requires_approval=True)\ndef mine')
     edit(file(root), '/mcp")', '/mcp", errors_are_safe=True)')
     mine, server.tools[0]["description"] = file(root).read_text(), "Send it."
-    assert "--force" in add(root, server, code=2)["error"]["message"]
+    refusal = add(root, server, code=2)["error"]["message"]
+    assert "edits of yours" in refusal and "--force" in refusal
     assert file(root).read_text() == mine
     stepward(root, "mcp", "add", "bank", "--force")
     wire = assert_tidy(root)["wire"]
     assert wire.info.requires_approval and wire.__doc__ == "Send it." and "errors_are_safe" in file(root).read_text()
     assert add(root, server, "--tool", "peek")["dropped"] == ["wire"]
     assert (root / "layers/requirements.txt").read_text().count("mcp==") == 1
-    assert "edits of yours" in stepward(root, "mcp", "add", "kit", "--url", server.url, code=2).stderr
+    assert "has no kit.mcp.json" in stepward(root, "mcp", "add", "kit", "--url", server.url, code=2).stderr
 
 
 def test_a_tool_that_leaves_the_file_comes_back_with_its_options(root, server):

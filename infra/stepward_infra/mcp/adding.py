@@ -38,8 +38,9 @@ def add_tools(
     if path.with_suffix("").is_dir() or path.is_dir():
         raise StepwardError(f"{FOLDER} has a folder called {name}: choose another NAME")
     if path.exists() and not force and not (pins and pins.sha256 == _digest(path)):
+        why = "has edits of yours" if pins else f"has no {name}{SUFFIX} to show that this command wrote it"
         raise StepwardError(
-            f"{FOLDER / name}.py has edits of yours, so it is left alone. Commit it and pass --force, which keeps only "
+            f"{FOLDER / name}.py {why}, so it is left alone. Commit it and pass --force, which keeps only "
             "each tool's @tool options; or choose another NAME"
         )
     if server is None and not path.exists():

@@ -54,6 +54,9 @@ def test_every_run_can_be_deleted(stored):
     cloud, views = stored
     cloud.advance(400 * 24 * 3600)
     cloud.sweep()
+    (kept,) = cloud.client().delete_principal("user", "asked")["left"]
+    assert (kept["run_id"], kept["code"]) == (views["unknown"]["run_id"], "outcome_unknown")
+    cloud.attach(kept["run_id"]).resolve(True)
     assert cloud.client().delete_principal("user", "asked")["left"] == []
     left = [item for item in stored_items(cloud) if any(view["run_id"] in str(item) for view in views.values())]
     # Nothing leads from a run to the approval links of the first release, which expire.

@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from threading import Lock
 
 import pytest
 
@@ -18,6 +19,8 @@ EVERYTHING = os.environ.get("STEPWARD_CHAOS") == "all"
 #: For each way that the approval ends: the run's status, and the shards of its sweep. moto slows as its tables fill.
 PATHS = {"approve": ("completed", 16), "deny": ("rejected", 4), "cancel": ("cancelled", 4)}
 CLAIM = Point("tool:pay_invoice", "UpdateItem grants")
+#: What an operator may find of an unknown outcome: the tool, and whether it happened.
+NOT_PAID, NOT_RELEASED = ("pay_invoice", False), ("release_budget", False)
 
 
 def drive(invoice, ending, *, dawdle=False, deciding=lambda: None):
@@ -38,9 +41,12 @@ def drive(invoice, ending, *, dawdle=False, deciding=lambda: None):
                 getattr(run, ending)()
             elif run.paused_for == "outcome_unknown":
                 (name,) = (each["name"] for each in run.tool_results if each["status"] == "unknown")
-                doubts.append(name)
                 held, payments = invoice.books()
-                run.resolve(bool(payments) if name == "pay_invoice" else not held)
+                doubts.append((name, bool(payments) if name == "pay_invoice" else not held))
+                run.resolve(doubts[-1][1])
+            elif run.status == "failed" and doubts == [NOT_RELEASED]:
+                assert (run.error["code"], invoice.books()) == ("undo_failed", (invoice.total, []))
+                run.resume()
             else:
                 break
         run.wait()
@@ -66,12 +72,12 @@ def check(cloud, ending, fault, point):
     cloud.faults.inject(fault, point)
     run, doubts = drive(invoice, ending, dawdle=ending == "approve")
     case, (_, released, paid) = f"{fault} at {point}: {run!r}", invoice.calls()
-    assert {f"tool:{name}" for name in doubts} <= {point.function}, case
+    assert {f"tool:{name}" for name, _ in doubts} <= {point.function}, case
     assert paid <= 1, f"paid twice after {case}"
-    assert released <= 1, f"released twice after {case}"
+    assert released <= 1 + doubts.count(NOT_RELEASED), f"released twice after {case}"
     facts = Counter(fact["type"] for fact in run.facts())  # which verifies the chain
     assert (facts["started"], facts["signalled"], len(invoice.holds())) == (1, 1, 1), case
-    if doubts == ["pay_invoice"] and not invoice.books()[1]:  # the operator found no payment, so it cleaned up
+    if doubts == [NOT_PAID]:  # so it cleaned up
         assert (run.status, invoice.books()) == ("rejected", UNTOUCHED), case
     elif ending == "approve":
         assert (run.status, invoice.books(), released) == ("completed", invoice.paid, 0), case
@@ -97,12 +103,13 @@ def test_one_fault_anywhere_loses_no_signal_and_repeats_no_payment_or_undo(endin
             cases = [case for case in cases if random.Random(str(case)).randrange(PATHS[ending][1]) == shard]
         else:
             cases = [("twice", Point(effect)), *random.Random(ending).sample(cases, 1)]
+            cases += [("before", Point(effect, "UpdateItem orders"))] if ending == "cancel" else []
         print("payables", ending, dict(Counter(check(cloud, ending, *case) for case in cases)))
 
 
 def cancel_at(cloud, monkeypatch, point):
     """The Lambda that has got to `point` is held there until the cancel has been answered."""
-    invoice, at, claimed = afresh(cloud), cloud.faults.at, []
+    invoice, at, claimed, first = afresh(cloud), cloud.faults.at, [], Lock()
 
     def cancel():
         claimed.append(CLAIM in cloud.faults.points[:-1])
@@ -111,7 +118,7 @@ def cancel_at(cloud, monkeypatch, point):
 
     def held(function, operation):
         fault = at(function, operation)
-        if not claimed and point in cloud.faults.points:
+        if point in cloud.faults.points and first.acquire(blocking=False):  # two lanes may get here together
             with ThreadPoolExecutor(1) as other:
                 other.submit(cancel).result()
         return fault

@@ -103,6 +103,22 @@ def test_a_handler_adds_only_what_it_needs_to_boto3(imported, floor, handler):
     assert [name for name, owners in RESERVED.items() if name in modules - floor and handler not in owners] == []
 
 
+@pytest.mark.parametrize("handler", BUDGETS)
+def test_garbage_collection_is_rare_during_start_up_and_as_usual_after(imported, handler):
+    imported(
+        "import gc; usual, passes = gc.get_threshold(), lambda: sum(each['collections'] for each in gc.get_stats())\n"
+        f"start = passes(); import stepward.handlers.{handler}\n"
+        "assert passes() - start < 10 and gc.get_threshold() == usual and gc.get_freeze_count() > 10_000"
+    )
+
+
+def test_a_threshold_that_is_set_during_start_up_is_kept(imported):
+    imported(
+        "import gc, stepward.handlers; gc.set_threshold(1234)\n"
+        "import stepward.handlers.tool; assert gc.get_threshold()[0] == 1234"
+    )
+
+
 @pytest.mark.parametrize("name", RESERVED)
 def test_a_reserved_module_exists(name):
     assert find_spec(name)

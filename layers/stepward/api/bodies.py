@@ -31,7 +31,7 @@ BusinessKey = Annotated[str, AfterValidator(normalised)]
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)  # or a cold start builds them all
 
 
 class NewFile(Body):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from stepward import trace
 from stepward.errors import StepInterrupted, Transient
 from stepward.formats import Json
+from stepward.handlers import startup
 from stepward.settings import Settings
 from stepward.storage.aws import Aws
 from stepward.tools import serving
@@ -49,8 +50,9 @@ def entry_point(build: Callable[[Aws], Handler]) -> Callable[[Json, Any], Any]:
     def handler(event: Json, context: Any) -> Any:
         return container()(event, context)
 
-    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+    if startup.IN_LAMBDA:
         container()  # in Lambda's init phase, which does not count against the function's timeout
+        startup.finish()
     return handler
 
 

@@ -79,7 +79,7 @@ def _sentence(text: str) -> str:
 
 class Strict(BaseModel):
     # Not `use_attribute_docstrings`: it parses this file's source, on each cold start of the API.
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
 class _Check(Strict):

@@ -23,7 +23,7 @@ PEERS = {
     "Strands, as it comes: saving only at the end": "strands_agent.py invocation",
 }
 COLD_PEERS = ("LangGraph, as it comes", "LangGraph, tuned", "Strands, saving each message", "Durable SDK")
-COLD_ROUNDS = 9
+COLD_ROUNDS = 25
 #: Seconds that the model and the tool each take, in alternate blocks. A process that has been idle is slower at first.
 PACES = (0, 0.03)
 #: Ten turns hold one of Stepward's snapshots, and one of the delta channel's.

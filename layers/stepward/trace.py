@@ -4,13 +4,14 @@ import json
 import sys
 import traceback
 from functools import cache
-from typing import Any, assert_never, cast
+from typing import TYPE_CHECKING, Any, assert_never, cast
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
-from stepward.journal.facts import Fact
-from stepward.journal.state import Run
+if TYPE_CHECKING:  # a tool's Lambda logs too, and has no other use for these
+    from stepward.journal.facts import Fact
+    from stepward.journal.state import Run
 
 NAMESPACE = "Stepward"
 
@@ -72,7 +73,7 @@ def measure(service: str, workflow: str, values: list[tuple[str, float]], run_id
         sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")
 
 
-def record(service: str, run: Run, stage: str, facts: list[Fact]) -> None:
+def record(service: str, run: "Run", stage: str, facts: "list[Fact]") -> None:
     where = {"workflow": run.workflow, "stage": stage, "seq": run.seq}
     values: list[tuple[str, float]] = []
     for fact in facts:
@@ -93,7 +94,7 @@ def record(service: str, run: Run, stage: str, facts: list[Fact]) -> None:
         measure(service, run.workflow, values, run.run_id)
 
 
-def _told(fact: Fact) -> tuple[str, dict[str, object], dict[str, float]] | None:
+def _told(fact: "Fact") -> tuple[str, dict[str, object], dict[str, float]] | None:
     """The log's name for a fact, the fields that are safe to show, and its metrics."""
     match fact["type"]:
         case "started" | "forked":

@@ -15,18 +15,19 @@ before = set(sys.modules)
 {code}
 print(json.dumps(sorted(set(sys.modules) - before)))
 """
-_BOTO3 = "import boto3; boto3.client('dynamodb')"
+_BOTOCORE = "import botocore.session; botocore.session.get_session().create_client('dynamodb')"
 _BASE = {"stepward", "functions", "aws_lambda_powertools", "rfc8785", "typing_extensions"}
+_BOTO3 = {"boto3", "s3transfer"}
 _CORE = {"pydantic_core"}
 _PYDANTIC = {*_CORE, "pydantic", "annotated_types", "typing_inspection"}
-#: For each handler, the packages that it may add to boto3's.
+#: For each handler, the packages that it may add to botocore's.
 BUDGETS = {
     "model": _BASE,
     "policy": _BASE | _CORE,
-    "tool": _BASE | _CORE,
+    "tool": _BASE | _BOTO3 | _CORE,
     "stage": _BASE,
     "wait": _BASE,
-    "hooks": _BASE,
+    "hooks": _BASE | _BOTO3,
     "sweeper": _BASE,
     "api": _BASE | _PYDANTIC,
 }
@@ -87,7 +88,7 @@ def imported(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def floor(imported):
-    return imported(_BOTO3)
+    return imported(_BOTOCORE)
 
 
 def packages(modules):
@@ -96,7 +97,7 @@ def packages(modules):
 
 
 @pytest.mark.parametrize("handler", BUDGETS)
-def test_a_handler_adds_only_what_it_needs_to_boto3(imported, floor, handler):
+def test_a_handler_adds_only_what_it_needs_to_botocore(imported, floor, handler):
     modules = imported(f"import stepward.handlers.{handler}{_FIRST_CALL * (handler == 'tool')}")
     assert floor <= modules, "its DynamoDB client is made during start-up"
     assert packages(modules) - packages(floor) <= BUDGETS[handler]

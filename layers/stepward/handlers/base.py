@@ -42,10 +42,12 @@ class Handler:
         raise failure
 
 
-def entry_point(build: Callable[[Aws], Handler]) -> Callable[[Json, Any], Any]:
+def entry_point(build: Callable[[Aws], Handler], session: Any = None) -> Callable[[Json, Any], Any]:
+    """Where the user's code is likely to call AWS, give boto3 as the `session`, so that one is loaded and not two."""
+
     @cache
     def container() -> Handler:
-        return build(Aws(Settings.from_environment(os.environ)))
+        return build(Aws(Settings.from_environment(os.environ), session=session))
 
     def handler(event: Json, context: Any) -> Any:
         return container()(event, context)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import boto3
+
 from stepward import ledger, trace
 from stepward.definition.graph import DAY
 from stepward.errors import StepInterrupted
@@ -113,4 +115,4 @@ class HooksHandler(Handler):
         self.aws.client("sns").publish(TopicArn=self.aws.settings.topic_arn, Subject=subject, Message=dumps(message))
 
 
-handler = entry_point(HooksHandler)
+handler = entry_point(HooksHandler, session=boto3)

@@ -7,6 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import boto3
+
 from stepward import limits, trace
 from stepward.errors import FormatError, InvalidValue, ToolError, ToolInterrupted
 from stepward.formats import Json, dumps
@@ -128,4 +130,4 @@ def _storable(read: Callable[[], object]) -> object:
     return data
 
 
-handler = entry_point(ToolHandler)
+handler = entry_point(ToolHandler, session=boto3)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from botocore.session import get_session
 
 from stepward.errors import FormatError, StepInterrupted
 from stepward.formats import FORMAT, Json, upcast
@@ -60,11 +60,18 @@ def _value(attribute: Json) -> Any:
     return None if kind == "NULL" else value
 
 
+class _LeanSession:
+    """Makes the same clients as boto3's, without the resources and the transfer manager that boto3 loads."""
+
+    def __init__(self) -> None:
+        self.client = get_session().create_client
+
+
 class Aws:
-    def __init__(self, settings: Settings, *, session: Any = boto3, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, settings: Settings, *, session: Any = None, clock: Callable[[], float] = time.time) -> None:
         self.settings = settings
         self.now = clock
-        self._session = session
+        self._session = session or _LeanSession()
         self._clients: dict[str, Any] = {}
 
     def client(self, service: str) -> Any:

@@ -35,7 +35,7 @@ def test_a_role_in_a_vpc_is_left_until_lambda_has_had_time_to_delete_its_interfa
     def after(minutes, *options):
         monkeypatch.setattr(time, "time", lambda: began + minutes * 60)
         result = CliRunner().invoke(app, ["--destroyed", "Gone", *options], catch_exceptions=False)
-        return result.stdout, [role["RoleName"] for role in iam.list_roles()["Roles"]]
+        return result.stdout, sorted(role["RoleName"] for role in iam.list_roles()["Roles"])
 
     assert after(0)[1] == ["Networked", "Plain"]  # and a look starts no clock
     printed, left = after(60, "--prune")

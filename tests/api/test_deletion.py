@@ -96,7 +96,7 @@ def left_since(before, cloud):
     """What else is new than the records of deletions and the keys that stay taken; and those two."""
     new = [json.loads(each) for each in stored(cloud) - before]
     records = [each for each in new if each.get("type") == "deleted"]
-    keys = [each for each in new if each.get("pk", "").startswith(("@invariant#", "tenanted#"))]
+    keys = [each for each in new if each.get("pk", "").startswith(("@invariant#", "business#"))]
     return [each for each in new if each not in (*records, *keys)], records, keys
 
 

@@ -8,6 +8,7 @@ import pytest
 from stepward import Client, limits
 from stepward.errors import InvalidValue
 from stepward.storage.reservations import Reservations
+from stepward.storage.vault import Vault
 from stepward_infra.local.recording import stored_items
 from support.files import PDF
 from support.projects import call, race, refused, script, statuses
@@ -188,6 +189,24 @@ def test_a_tenants_business_key_starts_no_run_from_outside(shared):
     with refused(422):
         tenant.start("order", key="unused", breakpoints=["nowhere"])
     assert nobody.start("order", key="unused")["key"] == "unused"
+
+
+@pytest.mark.parametrize(("slow", "quick"), [("e", None), (None, "e")])
+def test_a_business_key_goes_to_one_of_two_starts_that_overlap(shared, monkeypatch, slow, quick):
+    """The quick start is made whole while the slow one is between its checks and its first record."""
+    key, create, overlapping = f"raced-{slow}", Vault.create, [shared.client("staff", tenant=quick)]
+    won = []
+
+    def create_late(*args):
+        if overlapping:
+            won.append(overlapping.pop().start("order", key=key)["run_id"])
+        return create(*args)
+
+    monkeypatch.setattr(Vault, "create", create_late)
+    with refused(409, "key_in_use"):
+        shared.client("staff", tenant=slow).start("order", key=key)
+    assert shared.find("order", key, tenant=quick).run_id == won[0]
+    assert shared.find("order", key, tenant=slow) is None
 
 
 def test_a_freed_key_that_is_then_given_back_leaves_another_tenants_held(shared):

@@ -101,8 +101,8 @@ class Rights:
             self._kms("Decrypt GenerateDataKey"),
             _items(self.grants, "UpdateItem"),
             _items(self.grants, "PutItem Query DeleteItem", reservations.OWNER),
-            _items(self.index, "GetItem", "wait", "callback", "tenanted"),
-            _items(self.index, "PutItem", "tenanted"),
+            _items(self.index, "GetItem", "wait", "callback"),
+            _items(self.index, "PutItem", "business"),
             self._lists("listed", "principal", "attention"),
             self._objects("PutObject", "manifests", UPLOADS, FILES),  # a presigned URL has its signer's rights
             self._objects("GetObject", UPLOADS),

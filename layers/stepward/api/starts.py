@@ -41,7 +41,7 @@ class Starts:
         if len(dumps(caller.claims).encode()) > limits.CLAIMS_BYTES:
             raise BadInput("claims_too_large", f"the token's named claims may be {limits.CLAIMS_BYTES} bytes at most")
         run_id = _run_id(caller, body, idempotency_key)
-        if caller.tenant and (body.key or idempotency_key):
+        if caller.tenant and idempotency_key and not body.key:
             self._require_unshared(_run_id(replace(caller, tenant=""), body, idempotency_key), run_id, body)
 
         def decide(draft: Draft) -> Run:
@@ -58,7 +58,7 @@ class Starts:
         return run
 
     def _require_unshared(self, shared_id: str, run_id: str, body: bodies.Start) -> None:
-        """A key that was used with no tenant may have been any tenant's, so none may begin a run with it."""
+        """An idempotency key that was used with no tenant may have been any tenant's, so none may use it."""
         journal = self._runs.journal
         shared = journal.load(shared_id)
         if (shared.exists or shared.deleted) and not journal.load(run_id).exists:
@@ -79,8 +79,6 @@ class Starts:
         run_id, graph = draft.run.run_id, manifest.graph
         if draft.run.deleted:
             raise _taken(body, "it has ended, and has been deleted since")
-        if body.key and not caller.tenant and self._index.is_tenanted(run_id):
-            raise _taken(body, "a tenant has started it")
         sealer = self._runs.vault.create(run_id, manifest.detectors)
         state = self._steering.checked_state(manifest, {}, body.context or {}, run_id, sealer)
         text = sealer.seal(declared.in_text(body.message or "", state, manifest.vaulted, sealer))
@@ -114,10 +112,15 @@ class Starts:
             draft.add({**message, "files": files} if files else message)
         if body.breakpoints:
             operators.set_breakpoints(draft, graph, body.breakpoints)
+        if body.key:  # after every other refusal, so that a bad request takes no key
+            self._take_key(caller, body, body.key)
         self._runs.vault.deposit(run_id, sealer.fresh)
         attached.keep(run_id)
-        if body.key and caller.tenant:
-            self._index.put_tenanted(run_id_of(body.workflow, body.key))
+
+    def _take_key(self, caller: Caller, body: bodies.Start, key: str) -> None:
+        """With and without a tenant a key gives two ids, so the first record alone cannot keep those starts apart."""
+        if not self._index.take_business_key(run_id_of(body.workflow, key), tenanted=bool(caller.tenant)):
+            raise _taken(body, "it was started with no tenant" if caller.tenant else "a tenant has started it")
 
 
 def _run_id(caller: Caller, body: bodies.Start, idempotency_key: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Items beside the journal: task tokens, callback tokens, what hooks have heard, and tenants' business keys."""
+"""Items beside the journal: task tokens, callback tokens, what hooks have heard, and who has a business key."""
 
 import secrets
 from collections.abc import Iterator
@@ -48,12 +48,13 @@ class Index:
     def callback(self, token: str) -> Json | None:
         return self.table.get(pk=f"callback#{sha256(token)}")
 
-    def put_tenanted(self, shared_id: str) -> None:
-        """Some tenant has used the business key that would give a run with no tenant this id. It is kept for ever."""
-        self.table.put({"pk": f"tenanted#{shared_id}"})
+    def take_business_key(self, shared_id: str, *, tenanted: bool) -> bool:
+        """A key is for tenants or for callers with none, whichever came first, for ever. False if it is the others'.
 
-    def is_tenanted(self, shared_id: str) -> bool:
-        return self.table.get(pk=f"tenanted#{shared_id}") is not None
+        `shared_id` is the id that the key gives a run with no tenant.
+        """
+        side = {"side": "tenants" if tenanted else "none"}
+        return self.table.put({"pk": f"business#{shared_id}", **side}, "attribute_not_exists(pk) OR side = :side", side)
 
     def delete_notices(self, run_id: str) -> Iterator[None]:
         """Its callback tokens, and what hooks have heard of it. Yields after each."""

@@ -70,6 +70,21 @@ def test_mistakes_are_named(claims, shared, monkeypatch):
         claims.semantic_kernel()
 
 
+def test_a_run_that_was_started_keeps_its_id_if_the_wait_fails(claims, monkeypatch):
+    """An error would invite the outer model to start another."""
+
+    def unavailable(*_, **__):
+        raise ApiError(503, "unavailable", "try later")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(claims.client, "wait", unavailable)
+        started = claims("I want to claim")
+        assert started == Yield(started.run_id, "", "running", (), {})
+        with pytest.raises(ApiError, match="try later"):
+            claims(run_id=started.run_id)
+    assert claims(run_id=started.run_id).message == "What is the amount?"
+
+
 def tool_call(**args):
     return {"type": "tool_call", "name": "claim", "id": "call_0", "args": args}
 

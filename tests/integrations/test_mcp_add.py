@@ -3,6 +3,7 @@
 import ast
 import json
 import random
+import re
 import runpy
 import shutil
 import subprocess
@@ -106,6 +107,7 @@ def test_what_cannot_be_expressed_names_its_tool_and_the_others_are_written(root
         "32 levels": listed("round", a={"$ref": "#/properties/a"}),
         "2,000 parts": listed("doubling", a={"$ref": "#/$defs/d0"}, more={"$defs": doubling}),
         "'a' uses `not`": listed("negative", a={"not": TEXT}),
+        "a list of its own": listed("tail", a={"type": "array", "prefixItems": [TEXT], "items": TEXT}),
         "any names": listed("open", more={"additionalProperties": True}),
         "100,000 bytes": listed("long", "x" * 100_001),
         "no ASCII": listed("支払う"),
@@ -210,6 +212,47 @@ def test_an_edited_file_is_overwritten_only_when_asked_and_keeps_its_options(roo
     assert add(root, server, "--tool", "peek")["dropped"] == ["wire"]
     assert (root / "layers/requirements.txt").read_text().count("mcp==") == 1
     assert "has no kit.mcp.json" in stepward(root, "mcp", "add", "kit", "--url", server.url, code=2).stderr
+
+
+def test_force_takes_back_idempotent_with_the_edit_that_made_it_true(root, server):
+    add(root, server, "--tool", "send", "--tool", "peek")
+    edit(file(root), '@tool(effect="once")\ndef send', '@tool(effect="idempotent", requires_approval=True)\ndef send')
+    edit(file(root), '@tool(effect="once")\ndef peek', '@tool(effect="read")\ndef peek')
+    assert "'send' is \"once\" again" in stepward(root, "mcp", "add", "bank", "--force").stderr
+    tools = runpy.run_path(file(root))
+    assert (tools["send"].info.effect, tools["send"].info.requires_approval) == ("once", True)
+    assert tools["peek"].info.effect == "read"
+
+
+def test_a_new_prefix_renames_the_tools_that_the_author_has_not_named(root, server):
+    add(root, server, "--prefix", "old_")
+    edit(file(root), '@tool(effect="once")\ndef old_send', "@tool(requires_approval=True)\ndef old_send")
+    edit(file(root), "def old_peek", "def mine")
+    done = add(root, server, "--prefix", "new_", "--force")
+    assert (done["tools"], done["dropped"]) == (["new_send", "mine", "new_more"], [])
+    assert runpy.run_path(file(root))["new_send"].info.requires_approval
+
+
+@pytest.mark.parametrize("names", [("net amount", "tax amount"), ("é", "ü"), ("a-b", "a.b"), ("from", "from_")])
+def test_the_name_that_policy_has_for_a_field_does_not_depend_on_the_servers_order(names, tmp_path):
+    def named(order):
+        fields, made = dict.fromkeys(order, TEXT), ToolFile("x", McpServer("https://bank.example/mcp"))
+        made.add(listed("send", line={"type": "object", "properties": fields}, **fields))
+        (tmp_path / "x.py").write_text(made.source())
+        inner = runpy.run_path(str(tmp_path / "x.py"))["Line"].model_fields
+        outer = re.findall(r"'([^']+)': (\w+)", made.source().rpartition("server.call")[2])
+        return {each.alias or name: name for name, each in inner.items()}, dict(outer)
+
+    assert named(names) == named(names[::-1])
+    assert named(names)[0].keys() == set(names)
+
+
+def test_a_field_may_have_the_name_of_its_type():
+    fields = {"UUID": {**TEXT, "format": "uuid"}, "Decimal": {"type": "number"}, "date": {**TEXT, "format": "date"}}
+    fields["AwareDatetime"] = {**TEXT, "format": "date-time"}
+    made = ToolFile("x", McpServer("https://bank.example/mcp"))
+    made.add(listed("send", line={"type": "object", "properties": fields}))
+    assert (made.skipped, [*made.tools]) == ({}, ["send"])
 
 
 def test_a_tool_that_leaves_the_file_comes_back_with_its_options(root, server):

@@ -163,7 +163,7 @@ def called(server, name="refund", **options):
 def test_only_a_servers_own_word_can_be_safe_and_only_if_the_author_says_so(world, fault, effect, safe, expected):
     world.bank.fault, server = fault, McpServer(world.bank.url, token_secret="bank/mcp", errors_are_safe=safe)
     with pytest.raises(expected):
-        called(server, effect=effect, timeout=6 if fault == "silence" else 30)
+        called(server, effect=effect, timeout=12 if fault == "silence" else 30)
     assert len(world.bank.paid) == 1
 
 

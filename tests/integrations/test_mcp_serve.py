@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import httpx2
@@ -11,9 +12,14 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from stepward import Complete
+from stepward.integrations import mcp_server
+from stepward.integrations.mcp import MOST_CALLS
+from stepward.integrations.tool import WorkflowTool
 from stepward_infra.loopback import LoopbackServer
 from support import mounted
 from support.mcp_servers import stepward
+from support.projects import until
 
 STEPWARD = str(Path(sys.executable).with_name("stepward"))
 PROJECT = {
@@ -94,6 +100,30 @@ def test_over_http_it_wants_its_token_and_confirms_only_where_the_author_opts_in
             process.terminate()
     assert (guarded["waiting_for"], trusting["outcome"]) == ("confirmation", "complete")
     assert (len(shared.calls("pay")), process.returncode) == (1, 0)
+
+
+def test_no_call_queues_behind_others_and_one_too_many_is_refused_before_it_starts_a_run():
+    entered, go = [], threading.Event()
+
+    class Held(WorkflowTool):
+        def __call__(self, message, run_id):
+            entered.append(message)
+            assert go.wait(60)
+            return Complete("r1", "", None, "")
+
+    async def flood():
+        async with Client(mcp_server([Held(None, "held", "held", "Waits.", None, 1)])) as client:
+            calls = asyncio.gather(*(say(client, "held", message="Hi") for _ in range(MOST_CALLS)))
+            try:
+                await asyncio.to_thread(until, lambda: len(entered) == MOST_CALLS)
+                refusal = await say(client, "held", message="One more")
+            finally:
+                go.set()
+            return refusal, await calls, await say(client, "held", message="Later")
+
+    refusal, answers, later = asyncio.run(flood())
+    assert "nothing was sent" in refusal and "One more" not in entered
+    assert {each["outcome"] for each in (*answers, later)} == {"complete"}
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,9 @@ def add(
         print("Review its descriptions and effects, then list the tools in a stage.")
     for tool, constraints in unchecked.items():
         display.warn(one_line(f"warning: tool {tool!r}: only the server checks {', '.join(constraints)}"))
+    for tool in file.unproven if tools else ():
+        fix = 'send its idempotency key again, if it had one, before you make it "idempotent"'
+        display.warn(f'warning: tool {tool!r} is "once" again, as its edits are lost: {fix}')
     for tool in dropped:
         display.warn(f"warning: tool {tool!r} is no longer in the file; if it is added again, so are its options")
     for tool, reason in file.skipped.items():

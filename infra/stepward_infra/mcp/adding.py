@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from stepward_infra.compiler.problems import Problem
 from stepward_infra.compiler.project import is_project, read_tool_files
 from stepward_infra.compiler.python.values import FunctionNode
 from stepward_infra.mcp.pins import FOLDER, SUFFIX, Pins, pinned, server_in
-from stepward_infra.mcp.toolfile import ToolFile
+from stepward_infra.mcp.toolfile import ToolFile, tool_name
 
 REQUIREMENTS = Path("layers/requirements.txt")
 
@@ -80,7 +81,22 @@ def _empty(root: Path, path: Path, server: McpServer, pins: Pins, prefix: str | 
             )
         kept[name] = each.info
     elsewhere = {each.info.name: each.path.relative_to(root).as_posix() for each in tools if each.path != path}
-    return ToolFile(path.stem, server, pins.prefix if prefix is None else prefix, kept, elsewhere, pins.set_aside)
+    prefix = pins.prefix if prefix is None else prefix
+    carried, set_aside = (_carried(each, pins.prefix, prefix) for each in (kept, pins.set_aside))
+    unproven = [carried[name].name for name, info in kept.items() if info.effect == "idempotent"]
+    return ToolFile(path.stem, server, prefix, carried, elsewhere, set_aside, unproven)
+
+
+def _carried(options: dict[str, ToolInfo], old_prefix: str, prefix: str) -> dict[str, ToolInfo]:
+    """What still holds of them in a new file. The edit that made a repeat safe, such as sending a key, is not in it."""
+    return {
+        listed: replace(
+            info,
+            name=tool_name(prefix, listed) if info.name == tool_name(old_prefix, listed) else info.name,
+            effect="once" if info.effect == "idempotent" else info.effect,
+        )
+        for listed, info in options.items()
+    }
 
 
 def _called(path: Path) -> dict[str, set[str]]:

@@ -11,16 +11,17 @@ from datamodel_code_generator import InputFileType, LiteralType, PythonVersion, 
 from datamodel_code_generator.enums import DataModelType, DefaultValueType
 
 from stepward.formats import Json
+from stepward.ledger import sha256
 from stepward_infra.mcp.schemas import Inexpressible
 
 #: By module, all that a file of tools may import for its types.
 IMPORTS = {
-    "datetime": ("date", "date as date_aliased"),
-    "decimal": ("Decimal",),
-    "pydantic": ("AwareDatetime", "BaseModel", "Field"),
+    "datetime": ("date", "date as date_aliased"),  # the generator's name for a type where a field has its own
+    "decimal": ("Decimal", "Decimal as Decimal_aliased"),
+    "pydantic": ("AwareDatetime", "AwareDatetime as AwareDatetime_aliased", "BaseModel", "Field"),
     "typing": ("Annotated", "Any", "Literal", "NotRequired", "Optional", "Union"),
     "typing_extensions": ("TypedDict",),  # pydantic cannot read the standard one on Python 3.11
-    "uuid": ("UUID",),
+    "uuid": ("UUID", "UUID as UUID_aliased"),
 }
 IMPORTED = {each.split()[-1] for names in IMPORTS.values() for each in names}
 
@@ -75,8 +76,12 @@ def _masked(value: Any, texts: dict[str, str]) -> Any:
         return {_masked(key, texts): _masked(item, texts) for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item, texts) for item in value]
-    if isinstance(value, str) and not re.fullmatch(r"(?!field-)[\w#$/.@-]+", value, re.ASCII):
-        return texts.setdefault(value, f"field-{len(texts)}")
+    if isinstance(value, str) and not re.fullmatch(r"[\w#$/.@-]+(?<!-[0-9a-f]{8})", value, re.ASCII):
+        # A field is named after its stand-in, and policy uses that name, so it depends on nothing but the text.
+        mask = "-".join([*(re.findall(r"[A-Za-z0-9]+", value[:40]) or ["field"]), sha256(json.dumps(value))[:8]])
+        if texts.setdefault(mask, value) != value:
+            raise Inexpressible("two of its texts have the same hash")
+        return mask
     return value
 
 
@@ -129,7 +134,7 @@ class _Tidy(ast.NodeTransformer):
     """Puts back the masked texts, and spells out the alias that is made for each limit inside a list or a union."""
 
     def __init__(self, aliases: dict[str, ast.expr], texts: dict[str, str]) -> None:
-        self._aliases, self._texts = aliases, {mask: text for text, mask in texts.items()}
+        self._aliases, self._texts = aliases, texts
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return ast.Constant(self._texts.get(node.value, node.value)) if isinstance(node.value, str) else node

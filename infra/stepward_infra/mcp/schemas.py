@@ -161,6 +161,8 @@ class Reduced:
         _expect(is_sound and all(isinstance(each, str) for each in required), path, "lists its fields wrongly")
         self._note(node, path)
         properties = properties | {name: True for name in required if name not in properties}
+        if len({re.sub(r"[^A-Za-z0-9]", "", name) for name in properties}) < len(properties):
+            properties = dict(sorted(properties.items()))  # names that Python spells alike are numbered in this order
         fields = {name: self._field(each, (*path, name), name in required) for name, each in properties.items()}
         return {"type": "object", "properties": fields, "required": required}
 
@@ -187,6 +189,8 @@ class Reduced:
         items, below = node.get("items", True), (*path[:-1], f"{path[-1]} item" if path else "item", "")
         if fixed := node.get("prefixItems") or (items if isinstance(items, list) else None):
             _expect(isinstance(fixed, list), path, "lists its items wrongly")
+            has_tail = isinstance(items, dict) and node.get("maxItems") != len(fixed)
+            _expect(not has_tail, path, "has fixed items, and then a list of its own")
             return {
                 "prefixItems": [self.type_of(each, below) for each in fixed],
                 "minItems": len(fixed),

@@ -7,7 +7,7 @@ import keyword
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from types import ModuleType
 
@@ -55,6 +55,7 @@ class ToolFile:
         kept: By the server's name for it, the options of each tool in the file that this one replaces.
         elsewhere: By name, the file of each other tool of the project.
         set_aside: As `kept`, for tools that had left the file before.
+        unproven: The tools that were "idempotent", perhaps by an edit that is now lost, and are "once" again.
     """
 
     name: str
@@ -63,6 +64,7 @@ class ToolFile:
     kept: Mapping[str, ToolInfo] = field(default_factory=dict)
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     set_aside: Mapping[str, ToolInfo] = field(default_factory=dict)
+    unproven: Sequence[str] = ()
     #: By function.
     tools: dict[str, Written] = field(default_factory=dict, init=False)
     #: By the server's name for it, why a tool was left out.
@@ -103,7 +105,7 @@ class ToolFile:
             raise Inexpressible("the server runs it only as a task")
         if not re.search("[A-Za-z0-9]", listed["name"]):
             raise Inexpressible("its name has no ASCII letter or digit")
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", self.prefix + listed["name"])[:64]
+        name = tool_name(self.prefix, listed["name"])
         function = self._names.take(_identifier(name), f"{_identifier(name)}_")
         info = self.options.get(listed["name"], ToolInfo(name))
         if info.name in self.elsewhere:
@@ -161,6 +163,10 @@ class ToolFile:
             return types_of([(found, True)], schema.classes, as_dicts=True), unwrap
         except Inexpressible:
             return Types(fields=[("Any", None)]), unwrap
+
+
+def tool_name(prefix: str, listed: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", prefix + listed)[:64]
 
 
 def _imports(body: str) -> Iterator[str]:

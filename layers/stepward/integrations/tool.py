@@ -8,7 +8,7 @@ from typing import Any
 
 from stepward.client import ApiError, Client
 from stepward.errors import DefinitionError, InvalidValue
-from stepward.integrations.outcomes import Outcome, outcome_of
+from stepward.integrations.outcomes import Outcome, Yield, outcome_of
 
 PARAMETERS = {
     "message": "The user's words, unchanged. Leave it out to see whether a run has moved on.",
@@ -58,7 +58,13 @@ class WorkflowTool:
             if error.status in (413, 422) and error.detail.startswith("message"):
                 raise InvalidValue(error.detail) from None
             raise
-        return outcome_of(self.client.wait(run_id, self.timeout), delivered=delivered, confirms=self.confirms)
+        try:
+            run = self.client.wait(run_id, self.timeout)
+        except ApiError:
+            if message is None:
+                raise
+            return Yield(run_id, "", "running", (), {}, delivered)  # an error would invite the same message again
+        return outcome_of(run, delivered=delivered, confirms=self.confirms)
 
     def _require_ours(self, run_id: str) -> None:
         try:

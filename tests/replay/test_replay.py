@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from stepward.storage.machine import execution_arn
 from stepward_infra.cli.main import app
 from stepward_infra.local.cloud import LocalCloud
 from stepward_infra.loopback import LoopbackServer
+from stepward_infra.replay import stand_ins
 from stepward_infra.replay.player import replay
 from stepward_infra.replay.recording import Recording
 from support.projects import call, script, until, write_project
@@ -270,6 +272,76 @@ def test_a_tools_effect_and_timeout_are_held_against_how_its_call_went(recorded,
     assert (slow.difference.kind, slow.difference.now) == ("call", "cuts it off after 2 seconds")
     assert (paid.result, quick.result) == ("same", "same")
     assert "whether refund needed more than the one try" in quick.not_compared[0]
+
+
+def test_a_changed_default_and_a_wider_edit_differ(recorded, tmp_path):
+    root = changed(
+        tmp_path,
+        ("flow", "amount: int = 5", "amount: int = 500"),
+        ("policy", '"editable": ["amount"]', '"editable": ["amount", "order"]'),
+    )
+    found = replayed(recorded, root, "undone", "edited")
+    assert found["undone"].difference.now == 'sets {"amount": 501} in its state'
+    assert found["edited"].difference.now.endswith("to approve refund, who may edit amount, order")
+
+    first_release = Recording(recorded.ledgers["undone"])
+    del first_release.facts[0]["given"]
+    (outcome,) = replay(root, [first_release])
+    assert (outcome.result, outcome.not_compared[0]) == ("same", "whether the default of amount, name has changed")
+
+
+FEES = """
+    import uuid
+
+    from stepward import Vaulted
+
+    class Fees(Workflow):
+        class State(BaseModel):
+            name: Vaulted[str] = Field(pattern="^[A-Za-z ]+$")
+            ticket: str = Field(default_factory=lambda: uuid.uuid4().hex[:6] + "x")
+            fee: int | None = None
+            rate: Decimal = Decimal(1)
+            unused: int = 0
+
+        @stage(initial=True)
+        async def price(self):
+            return Transition.to("charge", update={"unused": 1})
+
+        @stage(tools=["pay", "look"])
+        async def charge(self):
+            await self.tools.look(key=self.state.ticket)
+            return Transition.complete(await self.tools.pay(amount=self.state.fee or 5))
+"""
+
+
+def test_beside_a_vaulted_field_a_changed_value_differs_or_is_named(tmp_path):
+    def under(update):
+        root = write_project(tmp_path, flow=FEES.replace('{"unused": 1}', f'{{"unused": 1, {update}}}'))
+        return replay(root, [recording])[0]
+
+    with LocalCloud(write_project(tmp_path, flow=FEES), timeout=120) as cloud:
+        recording = Recording(cloud.run({"workflow": "fees", "context": {"name": "Ada Lovelace"}}).ledger)
+    assert '"fee": 500' in under('"fee": 500').difference.now
+    converted = under('"rate": 2')
+    assert (converted.result, converted.not_compared[1:]) == ("same", ["what stage price puts in the state as rate"])
+
+
+def test_a_read_that_kept_failing_is_not_taken_for_the_same_once_it_has_effects(tmp_path):
+    alone = {"hooks": "", "flow": 'agent = Agent(instructions="Help.", tools=["look", "pay", "refund"])'}
+    with LocalCloud(changed(tmp_path, **alone), timeout=120) as cloud:
+        recording = Recording(cloud.run(script(call("look"), "Done.", tools={"look": {"raises": "down"}})).ledger)
+    (outcome,) = replay(changed(tmp_path, ("tools", '@tool(effect="read")', "@tool"), **alone), [recording])
+    assert "whether look needed more than the one try" in outcome.not_compared[0]
+
+
+def test_a_stand_in_is_not_cut_off_by_its_tools_timeout(recorded, tmp_path, monkeypatch):
+    prepare = stand_ins._Tool.prepare
+    monkeypatch.setattr(stand_ins._Tool, "prepare", lambda *args: (time.sleep(1.2), prepare(*args))[1])
+    recording = Recording(recorded.ledgers["gold"])
+    for result in recording.results.values():
+        result["ms"] = 1
+    root = changed(tmp_path, ("tools", "@tool\n        def refund", "@tool(timeout=1)\n        def refund"))
+    assert replay(root, [recording])[0].result == "same"
 
 
 def test_a_live_model_is_asked_under_todays_prompt_on_the_recorded_history(recorded, tmp_path):

@@ -99,7 +99,7 @@ class Lambdas:
             self._start(function, self._invocation(function, json.loads(payload)), late=fault == "again")
         self._start(function, invocation)
         invocation.started.wait()
-        if not invocation.answered.wait(function.timeout):
+        if not invocation.answered.wait(self._timeout(function)):
             invocation.answered.set()
         result, failed = ({"errorType": "Runtime.ExitError"}, True) if fault == "after" else invocation.result
         answer = json.dumps(result).encode()
@@ -134,6 +134,9 @@ class Lambdas:
             if waiting:
                 self.changed.wait_for(lambda: late.isdisjoint(self.running), timeout)
         return bool(waiting)
+
+    def _timeout(self, function: Function) -> float:
+        return function.timeout
 
     def _invocation(self, function: Function, event: Json) -> Invocation:
         run_id = (event.get("cursor") or event.get("call") or {}).get("run_id") or _addressed(event)

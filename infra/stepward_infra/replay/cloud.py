@@ -18,9 +18,12 @@ from stepward.storage.machine import execution_arn
 from stepward_infra.local.children import Children
 from stepward_infra.local.cloud import LocalCloud
 from stepward_infra.local.faults import Faults
-from stepward_infra.local.lambdas import Invocation, Lambdas
+from stepward_infra.local.lambdas import Function, Invocation, Lambdas
 from stepward_infra.local.timekeeper import Timekeeper, Wait
 from stepward_infra.replay.stand_ins import Recorded, standing_in
+
+#: Seconds, for any one step.
+_PATIENCE = 120
 
 
 @dataclass(eq=False)
@@ -75,6 +78,10 @@ class Gates(Lambdas):
                 task.done.set()
                 self.changed.notify_all()
 
+    def _timeout(self, function: Function) -> float:
+        """A tool's own is held against how long it took then. On a busy machine it would cut off the stand-in."""
+        return max(function.timeout, _PATIENCE)
+
     def open(self, run_id: str, task: Task, *, refuse: bool = False) -> None:
         with self.changed:
             self.held[run_id].remove(task)
@@ -110,7 +117,7 @@ class ReplayCloud(LocalCloud):
 
     def __init__(self, root: str | Path, **options: Any) -> None:
         # Whether the deployment let people approve their own runs is not recorded. Each approval's own terms are.
-        super().__init__(root, timeout=120, self_approval=True, **options)
+        super().__init__(root, timeout=_PATIENCE, self_approval=True, **options)
         self.time = Clock(skip_sleeps=False)
         self.time.lambdas = self.lambdas = Gates(self.faults, self.time.finished)
         self.time.children = self.children = Children(self.faults, self.time.skip)

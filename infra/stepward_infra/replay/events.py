@@ -172,7 +172,8 @@ def _of_the_work(fact: Json) -> _Reading | None:
             needs = sorted({(each["approvers"], each["group"] or "anyone") for each in approval["needs"]})
             whom = " and ".join(f"{count} of {group}" for count, group in needs)
             whom += ", its owner among them" if approval["self_approval"] else ""
-            return "verdict", [name, whom], f"needs {whom} to approve {name}", ""
+            editable = f", who may edit {', '.join(sorted(approval['editable']))}" if approval["editable"] else ""
+            return "verdict", [name, whom, editable], f"needs {whom} to approve {name}{editable}", ""
         case {"type": "model_response", "text": text}:
             calls = [[call["name"], call["args"]] for call in fact["calls"]]
             return "turn", [text, calls], f"asks the model, which {turn_text(calls)}", ""

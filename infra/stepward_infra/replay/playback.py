@@ -283,7 +283,7 @@ class Playback:
             self._differ("call", f"{call} once, and its outcome is unknown", now, where)
         if tries and tries > 1 and is_once:
             self._differ("call", f"{call} {tries} times", 'runs it once, as its effect is "once"', where)
-        if is_once and result.get("status") == "ok" and result.get("effect") != "once":
+        if is_once and "status" in result and result.get("effect") != "once":
             self.outcome.leaves_out(f"whether {tool.name} needed more than the one try that it now gets")
 
     def _is_same(self, then: Event, now: Event) -> bool:

@@ -9,6 +9,7 @@ from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward_infra.replay.cloud import ReplayCloud
 from stepward_infra.replay.events import changes
+from stepward_infra.replay.first_state import context_for, maybe_defaults
 from stepward_infra.replay.recording import Beat
 
 #: By a record's type: the method that makes its request, and how a report names that. The last two change no behaviour.
@@ -76,10 +77,13 @@ class Request:
     def start(self) -> None:
         fact = self.beat.fact("started")
         client = self._as(fact["principal"], tenant=fact.get("tenant", ""), via=fact["via"], claims=fact.get("claims"))
+        compiled = self.cloud.deployment.compiled
+        if names := maybe_defaults(compiled, fact):
+            self.cloud.world.cue.not_compared.append(f"whether the default of {', '.join(names)} has changed")
         client.start(
             fact["workflow"],
             self.beat.fact("message").get("text") or None,
-            context=fact["state"] or None,
+            context=context_for(compiled, fact) or None,
             breakpoints=self.beat.fact("breakpoints_set").get("stages", ()),
             idempotency_key=self.now.run_id,
             key=fact.get("key"),

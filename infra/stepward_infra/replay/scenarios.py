@@ -16,8 +16,10 @@ from stepward.definition.graph import branch_of
 from stepward.errors import StepwardError
 from stepward.formats import Json
 from stepward.vault.detectors import TOKEN, Scanner, category_of
+from stepward_infra.compiler.build import Compiled
 from stepward_infra.local.cloud import LocalCloud
 from stepward_infra.local.expectations import calls_in, gates_in, unnamed
+from stepward_infra.replay.first_state import context_for
 from stepward_infra.replay.recording import Beat, Recording
 from stepward_infra.replay.requests import REQUESTS
 from stepward_infra.replay.stand_ins import Unheard, no_direct_calls
@@ -49,10 +51,10 @@ def write_scenario(root: Path, recording: Recording, file: Path) -> list[str]:
     if file.exists():
         raise StepwardError(f"{file} exists already: remove it, or name another file")
     script = _Script(recording, root.resolve(), file.resolve().with_suffix(".files"))
-    data = script.written()
     cloud = LocalCloud(root, claims=list(recording.run.claims))
     cloud.world = Unheard(cloud.world.root_of, cloud.world.access)
     with no_direct_calls(), cloud:
+        data = script.written(cloud.deployment.compiled)
         if manifest := cloud.deployment.compiled.manifests.get(data["workflow"]):  # so that no tool's code runs
             data["tools"] |= {name: {"results": []} for name in manifest.tools if name not in data["tools"]}
         cloud.scenario(data)
@@ -84,7 +86,7 @@ class _Script:
     files: dict[Path, bytes] = field(default_factory=dict)
     _values: dict[str, str] = field(default_factory=dict)
 
-    def written(self) -> Json:
+    def written(self, compiled: Compiled) -> Json:
         run, first = self.recording.run, self.recording.beats()[0]
         if run.parent_run_id:
             raise self._unscriptable(first)
@@ -97,7 +99,7 @@ class _Script:
             "claims": run.claims,
             "key": run.key,
             "message": first.fact("message").get("text"),
-            "context": started["state"],
+            "context": context_for(compiled, started),
             "files": self._files(first.fact("message")),
             "breakpoints": first.fact("breakpoints_set").get("stages"),
         }

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from types import NoneType
 from typing import Any, cast
 from unittest.mock import patch
 
@@ -32,6 +33,7 @@ from stepward.tools import Prepared, Tool, ToolContext, serving
 from stepward.vault.detectors import TOKEN
 from stepward.vault.sealer import Sealer
 from stepward_infra.local.world import World
+from stepward_infra.replay.first_state import defaults_of
 
 #: Stored in place of a recorded token's ciphertext, so that policy knows the token as one of the run's.
 WITHHELD = "withheld"
@@ -154,7 +156,10 @@ class _Stage(StageHandler):
         if answer and _opened.get() and "state" in event:
             self._world.cue.not_compared.append(_STATE)
             held = {name: value for name, value in event["state"].items() if TOKEN.search(dumps(value))}
-            return {**answer, "state": answer["state"] | held} if "state" in answer else {"state": event["state"]}
+            if "state" in answer:
+                return {**answer, "state": answer["state"] | held}
+            fields = self._workflow(self._runs.manifests.get(event["manifest"])).State.model_fields
+            return {"state": defaults_of(fields) | event["state"]}
         return answer
 
     def _work(self, step: Step, fresh: dict[str, str]) -> WorkerFact:
@@ -168,8 +173,10 @@ class _Stage(StageHandler):
             unchecked = replace(step.manifest, graph=replace(step.graph, has_state=False))
             fact = cast(Json, super()._work(replace(step, manifest=unchecked), fresh))
             if "state" in fact.get("proposal", {}):
-                fact["proposal"]["state"] = _as_checked(then["state"], fact["proposal"]["state"])
-                cue.not_compared.append(f"the lists and objects that stage {step.lane.stage} puts in the state")
+                now = fact["proposal"]["state"]
+                taken = fact["proposal"]["state"] = _as_checked(then["state"], now)
+                if names := [name for name, value in now.items() if taken.get(name) != value]:
+                    cue.not_compared.append(f"what stage {step.lane.stage} puts in the state as {', '.join(names)}")
         # An exit may have cleared the slot that its body read, and only the slots that it left are recorded.
         is_blind = _opened.get() or (_SLOTS in cue.not_compared and then.get("kind") == "exit")
         if is_blind and _has_failed(fact) and fact != cue.fact:
@@ -208,7 +215,8 @@ def _as_checked(then: Json, now: Json) -> Json:
     """The recorded state, with those of today's plain values that need no validator to be of the same type."""
     plain = {name: value for name, value in now.items() if not isinstance(value, dict | list)}
     plain = {name: value for name, value in plain.items() if not TOKEN.search(dumps([value, then.get(name)]))}
-    return then | {name: value for name, value in plain.items() if type(then.get(name, value)) is type(value)}
+    types = {name: {type(then.get(name)), type(value)} - {NoneType} for name, value in plain.items()}
+    return then | {name: value for name, value in plain.items() if len(types[name]) < 2}
 
 
 class _Collect(Collect):

@@ -100,6 +100,8 @@ class Starts:
             request=_request(sealer, body, attached),
             now=draft.now,
         )
+        if graph.has_state:
+            started["given"] = [name for name in state if name in (body.context or {})]
         if body.key:
             started["key"] = body.key
         if caller.tenant:

@@ -104,6 +104,8 @@ class Started(_Pins):
     root: str
     request: str
     now: float
+    #: With a `State`: the fields that the start gave. The others are defaults.
+    given: NotRequired[list[str]]
     #: The business key.
     key: NotRequired[str]
     tenant: NotRequired[str]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 from slots.trades import FORMS, PLAIN, SENSED, TRAPS, cases, read, turn
 from stepward import DefinitionError
@@ -49,6 +49,29 @@ def test_a_doubt_or_a_second_value_anywhere_is_never_passed_over(extractor):
                 words = each.message.split()
                 words.insert(rng.randint(0, len(words)), extra)
                 assert extractor(replace(each, message=" ".join(words))) is None, words
+
+
+@pytest.mark.parametrize(
+    ("name", "asks", "reply", "is_read"),
+    [
+        ("amount", "How much, in CAD?", "£20", False),
+        ("amount", "How much? (SEK)", "Send 20 euros", False),
+        ("amount", "How much, in zloty?", "$20", False),
+        ("amount", "How much, in Canadian dollars?", "20 USD", False),
+        ("amount_cents", "How much?", "$20", False),
+        ("amount", "How much, in cents of a dollar?", "$20", False),
+        ("weight", "What does it weigh in kilograms?", "20 pounds", False),
+        ("amount", "How much, in Canadian dollars?", "$20", True),
+        ("amount", "How much, in US dollars?", "20 USD", True),
+        ("amount", "How much, in GBP?", "£20", True),
+        ("amount", "How much, in zloty?", "20", True),
+        ("amount", "How much?", "$20", True),
+    ],
+)
+def test_a_currency_is_not_dropped_where_the_slot_may_want_another_unit(name, asks, reply, is_read):
+    slots = form_of(create_model("Form", **{name: (int, Field(description=asks))})).slots
+    found = local_extractor(replace(turn("bank.", reply), slots=slots, asked=slots[name]))
+    assert (found and found.slots) == ({name: 20} if is_read else None)
 
 
 def test_a_no_that_begins_a_correction_answers_nothing():

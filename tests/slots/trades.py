@@ -21,6 +21,11 @@ class Bank(BaseModel):
     payee: str = Field(description="Who is it for?")
 
 
+class Transfer(BaseModel):
+    amount: Decimal = Field(description="How much do you want to move?")
+    from_account: Literal["checking", "savings"] = Field(description="Which account should it come from?")
+
+
 class Coach(BaseModel):
     from_city: str = Field(description="The city where the journey starts")
     to_city: str = Field(description="The city where the journey ends")
@@ -78,7 +83,7 @@ class Flight(BaseModel):
     note: str
 
 
-FORMS = {model.__name__.lower(): form_of(model) for model in (Bank, Coach, Hotel, Gift, Swap, Motor, Flight)}
+FORMS = {model.__name__.lower(): form_of(model) for model in (Bank, Transfer, Coach, Hotel, Gift, Swap, Motor, Flight)}
 INTENTS = {
     "motor": {
         "handbook": "Answer a question about the policy, such as the excess or a courtesy car.",
@@ -532,6 +537,24 @@ swap.fee | $20 for the window.
 swap.passenger_seat | My window seat. | seat=window
 swap.seat | Give him the window. | passenger_seat=window
 swap.seat | Her window seat. | passenger_seat=window
+transfer.from_account | Put it in savings
+transfer.from_account | It's for my savings
+transfer.amount | Put 50 in my savings
+transfer.amount | Put $50 on my savings
+transfer.amount | $50 for my savings
+transfer.amount | Send my savings $50
+transfer.amount | My checking is at $20
+bank.amount | My checking is at $20
+bank.amount | 1,2000
+bank.amount | Send 10,0000
+motor.injuries | No, actually yes
+motor.injuries | No. Oh, yes
+motor.injuries | No, sure
+gift.wrapped | No, yes please
+coach.day | I'll choose tomorrow
+coach.day | I will pick tomorrow
+coach.day | Thanks, I'll try tomorrow
+coach.day | I'll pay tomorrow
 """
 
 

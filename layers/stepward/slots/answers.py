@@ -24,6 +24,10 @@ _POINTS_AT = {
     "text": re.compile(r"(?i)\bthe \d+(?:st|nd|rd|th)\b"),
     "choice": re.compile(r"(?i)\bthe (?:first|second|third|last)\b(?! (?!please|thank)\w)"),
 }
+_SMALL_CHANGE = re.compile(r"(?i)\b(?:cents|pence|pennies|minor units?)\b")
+_OTHER_DOLLARS = re.compile(r"\b(?!US\b|American\b)[A-Z]\w+ [Dd]ollars?\b")
+#: A code such as SEK, or words such as "in zloty".
+_SOME_UNIT = re.compile(r"\b[A-Z]{3}\b|\b[Ii]n (?!total\b|all\b|the\b|your\b|an?\b)\w")
 _NONE = ("none", "no", "n/a", "not applicable", "nothing")
 _KEEP = ("keep it", "keep", "leave it", "ok", "okay", "fine", "that's fine", "yes")
 
@@ -91,8 +95,7 @@ def value_of(slot: Slot, text: str, turn: Turn) -> Any:
             case "yes_no":
                 return reading.yes_or_no(text)
             case "number":
-                named, given = reading.currencies(f"{slot.label} {slot.description}"), reading.currencies(text)
-                fits = given <= named if named or topic_of(slot).is_count else True
+                fits = not reading.currencies(text) or _can_drop_currency(slot, text)
                 is_reference = topic_of(slot).is_money and re.match(r"0\d", text)  # as a phone number is
                 return reading.number(text, turn.locale) if fits and not is_reference else None
             case "date":
@@ -107,6 +110,16 @@ def value_of(slot: Slot, text: str, turn: Turn) -> Any:
     except reading.Ambiguous:
         return text  # a model could only guess: reading it again, `converted` has the user asked
     return None
+
+
+def _can_drop_currency(slot: Slot, text: str) -> bool:
+    """Only if the slot names the same one, or seems to name no unit at all."""
+    asks = f"{slot.label} {slot.description}"
+    if _SMALL_CHANGE.search(asks) or ("usd" in text.lower() and _OTHER_DOLLARS.search(asks)):
+        return False
+    if named := reading.currencies(asks):
+        return reading.currencies(text) <= named
+    return not (topic_of(slot).is_count or _SOME_UNIT.search(asks))
 
 
 def _is_for_another(slot: Slot, code: str, turn: Turn) -> bool:

@@ -73,10 +73,12 @@ def number(text: str, locale: str | None) -> Decimal | None:
         return None
     sign = "-" if "-" in match[1] + match[2] else ""
     point, comma = (_with_mark(match[3], sign, mark) for mark in ".,")
+    if point is None and re.search(r",\d{3}", match[3]) and not _uses_comma(locale):
+        return None  # 1,2000 is a slip of the hand, and not 1.2
     if point is None or comma is None or point == comma:
         return comma if point is None else point
     if locale:
-        return comma if re.fullmatch(_COMMA_LANGUAGES, _parts(locale)[0]) and not _uses_point(locale) else point
+        return comma if _uses_comma(locale) else point
     if "," in match[3]:  # questions are in English unless a locale says otherwise
         return point
     raise Ambiguous(point.normalize(), comma)
@@ -104,8 +106,9 @@ def number_as_written(value: int | Decimal, message: str, locale: str | None) ->
     return value if value in settled else settled[0] or value
 
 
-def _uses_point(locale: str) -> bool:
-    return _parts(locale)[1] in _POINT_REGIONS
+def _uses_comma(locale: str | None) -> bool:
+    language, region = _parts(locale or "en")
+    return bool(re.fullmatch(_COMMA_LANGUAGES, language)) and region not in _POINT_REGIONS
 
 
 def _parts(locale: str) -> tuple[str, str]:
@@ -156,7 +159,10 @@ def day_as_written(found: date, message: str, locale: str | None) -> date | None
     for first, gap, second, year in _LOOSE_DATE.findall(message):
         same_year = int(year) in (found.year, found.year % 100) if year else gap != " "
         if same_year and {int(first), int(second)} == {found.day, found.month}:
-            readings.append(day(f"{first}/{second}/{found.year:04}", locale, found))
+            readings.append(written := day(f"{first}/{second}/{found.year:04}", locale, found))
+            is_date = year or gap == "/" or (gap == "." and _uses_comma(locale))  # 1-2 may be a range, and 1.02 a time
+            if written and written != found and not is_date:
+                raise Ambiguous(written, found)
         elif year and (int(first), int(second), int(year)) == (found.year % 100, found.month, found.day):
             readings.append(None)
     return found if not readings or found in readings else readings[0]

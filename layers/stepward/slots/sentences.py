@@ -45,8 +45,12 @@ _NEVER_BEFORE_NAME = english.DETERMINERS | listed("hi hello thanks thank you wit
 _OBJECTS = english.DETERMINERS | {"now", "it"}
 #: All that may lead to the way in which something is done. To buy, need or pay a card is not to pay with it.
 _BEFORE_MEANS = PAUSES | POLITE | listed("with by via from in on use using choose select pick try prefer be is it it's")
+_BEFORE_RECEIVER = listed("in on for send pay give")
+#: With a day, each of these may say when the user will answer: "I'll choose tomorrow".
+_PUTTING_OFF = (english.REQUESTS - listed("go going make")) | {"do", "in"}
 _I_AM = listed("i'm am we're")
 _PAST = re.compile(r"(?i)\b(?:was|were|did|had|happened)\b")
+_AGREEING = listed("yes yeah yep sure")
 _ANYONE = listed("anyone anybody anything any")
 
 
@@ -82,6 +86,8 @@ def _yes_or_no(slot: Slot, sentence: Sentence) -> tuple[bool, str]:
     said = {stem(key) for key in echo if key not in denials and key not in _ECHOES | POLITE}
     if any(map(english.negates, question)) or "or" in question or "?" in (sentence.key(1), sentence.key(end)):
         raise Unsure("yes and no could mean the same")
+    if answer is False and any(word.key in _AGREEING for word in sentence.words):
+        raise Unsure("it takes its no back")
     if answer is None:
         whole = (
             echo and echo[0] in ("nobody", "nothing") and said == stems(slot.description) - _stems(_ANYONE | _ECHOES)
@@ -186,6 +192,8 @@ def _check_choice(slot: Slot, mention: Mention, sentence: Sentence) -> None:
         raise Unsure("it describes the user")
     if mentions.side_of(mention, sentence) == "to" and topic.side != "to":
         raise Unsure("something goes to it, and the slot may be where it comes from")
+    if topic.side == "from" and sentence.before(span.start, english.DETERMINERS) in _BEFORE_RECEIVER:
+        raise Unsure('it may be where something goes, as in "put it in the red box"')
     if topic.is_means and not leads_to_means(sentence, span.start):
         raise Unsure("it may be what is wanted, and not how")
     is_purpose = before in ("for", "on") and sentence.key(span.start - 2) not in PAUSES | POLITE | {"go"}
@@ -196,7 +204,7 @@ def _check_choice(slot: Slot, mention: Mention, sentence: Sentence) -> None:
 def _check_date(slot: Slot, mention: Mention, sentence: Sentence) -> None:
     topic, start = topic_of(slot), mention.span.start
     before = sentence.before(start, listed("it"))
-    if sentence.text(mention.span).isalpha() and before in listed("do book order buy in"):
+    if sentence.text(mention.span).isalpha() and before in _PUTTING_OFF:
         raise Unsure("it may be when the user will see to it")
     verbs = _stems(english.MOVES | {"go", "going"}) - topic.words
     moves = any(stem(word.key) in verbs for word in sentence.words)
@@ -209,6 +217,8 @@ def _check_number(slot: Slot, mention: Mention, sentence: Sentence, taken: set[i
     before, after = sentence.key(span.start - 1), sentence.key(span.stop)
     if before in ("some", "oh"):
         raise Unsure("it is not the whole number")
+    if before == "at" and sentence.key(span.start - 2) in ("is", "was", "it's", "i'm", "we're"):
+        raise Unsure("it is where something stands")
     subject = sentence.before(span.start, listed("is was"))
     follows_name = span.start - 1 in taken and sentence.key(span.start - 2) in ("give", "send", "pay")
     is_attached = subject != before or (mention.shape == "number" and not follows_name)

@@ -1,5 +1,6 @@
 import os
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 
@@ -32,7 +33,8 @@ def site(shared):
 @pytest.fixture
 def page(browser, site):
     """Any error in the browser's console fails the test, unless the test takes it out of `page.errors`."""
-    with browser.new_context(base_url=site, viewport={"width": 1280, "height": 800}) as context:
+    at_noon = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"  # so that no run crosses midnight by chance
+    with browser.new_context(base_url=site, viewport={"width": 1280, "height": 800}, timezone_id=at_noon) as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
         page.errors = []

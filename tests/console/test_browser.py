@@ -13,16 +13,13 @@ from stepward.storage.journal import Journal
 from stepward.storage.lists import Lists, summary
 from stepward_infra.console.server import Console
 from stepward_infra.loopback import LoopbackServer
+from support.browser import press, refusals
 from support.desk import DESK, UNRULY
 from support.projects import call, turn
 
 PROJECT = DESK
-LINES = [{"item": "sofa", "cents": 0, "onclick": False}, {"constructor": None, "tags": []}]
-LINES_SHOWN = ["ItemsofaCents0Onclickfalse", "ConstructornoneTagsempty"]
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
+LINES = [{"item": "sofa", "cents": 0, "onclick": False}, {"constructor": None, "tags": [], "_ann_lee@example.com": 1}]
+LINES_SHOWN = ["itemsofacents0onclickfalse", "constructornonetagsempty_ann_lee@example.com1"]
 
 
 def confirm(page, name):
@@ -37,13 +34,6 @@ def status(page):
 def show(page, run):
     page.goto(f"/#/runs/{run.run_id}")
     expect(page.get_by_role("region", name="Ledger")).to_contain_text(run.ledger_head)
-
-
-def refusals(page):
-    """The statuses of refused requests, which Chromium logs as errors."""
-    found = [int(re.search(r"Failed to load resource.* status of (\d+)", error)[1]) for error in page.errors]
-    page.errors.clear()
-    return found
 
 
 def fits_a_phone(page):

@@ -2,16 +2,13 @@
 
 from playwright.sync_api import expect
 
+from support.browser import press
 from support.desk import DESK
 from support.projects import call, turn
 
 _WIRE = DESK["tools"].replace("send_wire(amount: Decimal)", "send_wire(amount: Decimal, context: ToolContext)")
 PROJECT = DESK | {"tools": _WIRE.replace('"the bank did not answer"', 'f"no answer to {context.idempotency_key}"')}
 REFUND = {"workflow": "refund", "message": "My card is 4111 1111 1111 1111", "replies": ["4821"]}
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
 
 
 def card_of(page, run):

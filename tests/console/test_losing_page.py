@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import hold, press, refusals
 from support.projects import TOOLS, call, script, turn
 
 PROJECT = {
@@ -56,10 +57,6 @@ def screen(request, page):
     return page
 
 
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
 def says(place, *texts):
     """It holds each text, and nothing makes the page or a dialog scroll sideways."""
     for text in texts:
@@ -77,13 +74,6 @@ def dialog_of(page, run, button, comment):
     press(card_of(page, run), button)
     page.get_by_label("Comment").fill(comment)
     return page.get_by_role("dialog")
-
-
-def refused(page):
-    """The statuses that Chromium has logged."""
-    found = [int(error.partition("status of ")[2][:3]) for error in page.errors]
-    page.errors.clear()
-    return found
 
 
 def test_a_refused_edit_stays_open_and_a_lost_one_leads_on(screen, shared):
@@ -119,7 +109,7 @@ def test_a_refused_edit_stays_open_and_a_lost_one_leads_on(screen, shared):
     screen.get_by_label("Acting as").fill(run.principal)
     press(dialog_of(screen, run, "Deny", ""), "Deny")
     says(dialog.get_by_role("alert"), "You started or steered this run, so someone else has to decide.")
-    assert (refused(screen), shared.calls("credit")) == ([422, 422, 409, 403], [])
+    assert (refusals(screen), shared.calls("credit")) == ([422, 422, 409, 403], [])
     run.cancel()
 
 
@@ -138,7 +128,7 @@ def test_whoever_loses_a_race_is_told_by_whom_and_keeps_their_words(screen, shar
         expect(dialog.get_by_role("link", name="Open the run")).to_have_attribute("href", f"#/runs/{run.run_id}")
         expect(screen.get_by_label("Comment")).to_have_value("I rang them")
         press(dialog, "Go back")
-    assert (refused(screen), len(shared.calls("refund"))) == ([409] * 4, 1)
+    assert (refusals(screen), len(shared.calls("refund"))) == ([409] * 4, 1)
 
 
 def test_a_receipt_stays_true_while_others_move_the_call_on(page, shared):
@@ -159,8 +149,7 @@ def test_a_receipt_stays_true_while_others_move_the_call_on(page, shared):
 
 
 def test_a_dialog_that_is_closed_while_it_sends_still_reports(screen, shared):
-    held, receipts = [], screen.locator("#receipts")
-    screen.route("**/console/api/approvals/r*", lambda route: held.append(route))
+    let_go, receipts = hold(screen, "**/console/api/approvals/r*"), screen.locator("#receipts")
 
     def send_and_close(run):
         press(dialog_of(screen, run, "Approve", "I rang them"), "Approve")
@@ -169,17 +158,17 @@ def test_a_dialog_that_is_closed_while_it_sends_still_reports(screen, shared):
 
     send_and_close(lost := shared.run(REFUND))
     lost.deny(by="ann")
-    held.pop().continue_()
+    let_go()
     says(receipts, LATE, "ann denied this request.")
     press(receipts, "Back to what I typed")
     expect(screen.get_by_label("Comment")).to_have_value("I rang them")
     press(screen.get_by_role("dialog"), "Go back")
 
     send_and_close(shared.run(REFUND))
-    held.pop().continue_()
+    let_go()
     says(receipts, "Your decision counted.", "You approved this request. “Refund” has happened.", "Amount: 5")
     expect(receipts).not_to_contain_text("Still sending")
-    assert (refused(screen), len(shared.calls("refund"))) == ([409], 1)
+    assert (refusals(screen), len(shared.calls("refund"))) == ([409], 1)
 
 
 def test_a_links_page_says_whether_this_press_counted(screen, shared):
@@ -209,7 +198,7 @@ def test_a_links_page_says_whether_this_press_counted(screen, shared):
         press(screen, "Deny")
         says(main, "This press came too late, and changed nothing.", said)
         expect(main).not_to_contain_text("first press")
-    assert (refused(screen), len(shared.calls("refund"))) == ([409] * 5, 3)
+    assert (refusals(screen), len(shared.calls("refund"))) == ([409] * 5, 3)
 
 
 def test_a_card_shows_what_the_decision_rests_on(screen, shared):

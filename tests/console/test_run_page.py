@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import hold, press
 from support.projects import call, script, turn, until
 
 PROJECT = {
@@ -16,7 +17,7 @@ PROJECT = {
             reference: str
             fee: int | None = None
 
-        @tool(undo="give_back")
+        @tool(undo="give_back", timeout=180)
         def pay(amount: int, once: str = "") -> str:
             """Pay, once a file is there."""
             while once and not Path(once).exists():
@@ -130,11 +131,10 @@ class Operator:
         return self.page.get_by_role("region", name=name)
 
     def press(self, name):
-        scope = self.dialog if self.dialog.count() else self.page
-        scope.get_by_role("button", name=name, exact=True).click()
+        press(self.dialog if self.dialog.count() else self.page, name)
 
     def confirm(self, name):
-        self.press(name)
+        press(self.dialog, name)
         expect(self.dialog).to_have_count(0)
 
     def is_refused(self, button, words, status=None):
@@ -182,6 +182,7 @@ def test_start_asks_for_the_context_and_keeps_it_when_refused(ops, page, shared,
     ops.is_refused("Start", "Note must be text", 422)
     page.get_by_label("More context").fill("")
     first = shared.client("ann").start("login", context=LOGIN["context"], key=key)
+    shared.attach(first["run_id"]).wait()
     ops.is_refused("Start", "has had a run for this key already", 409)
     page.get_by_label("Attempts").fill("3")
     ops.confirm("Start")
@@ -214,14 +215,13 @@ def test_a_reply_is_bound_to_its_question_and_its_draft_is_kept(ops, page, share
 
 def test_a_reply_that_loses_after_its_page_was_left_is_given_back(ops, page, shared, ann):
     ops.open(run := shared.run(LOGIN))
-    held = []
-    page.route(re.compile("/messages"), lambda route: held.append(route))
+    let_go = hold(page, re.compile("/messages"))
     page.get_by_label("Your reply").fill("4821")
     ops.press("Send")
     page.get_by_role("link", name="Runs").click()
     expect(page.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
     ann.cancel(run.run_id)
-    held.pop().continue_()
+    let_go()
     expect(page.locator("#receipts")).to_contain_text(re.compile("ann cancelled the run.+You typed4821"))
     assert "409" in page.errors.pop()
 

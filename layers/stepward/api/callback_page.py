@@ -5,6 +5,7 @@ import hashlib
 import html
 import json
 import re
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -140,14 +141,14 @@ def _page(title: str, content: str) -> str:
     )
 
 
-def _value(value: Any) -> str:
-    """JSON data to any depth, with no brackets or quotes."""
+def _value(value: Any, named: Callable[[str], str] = label) -> str:
+    """JSON data to any depth, with no brackets or quotes. An inner key may be data, such as a payee, so it stays."""
     if value in (None, "", [], {}):
         return f'<i class="soft">{"none" if value is None else "empty"}</i>'
     if isinstance(value, list):
-        return f"<ul>{''.join(f'<li>{_value(item)}</li>' for item in value)}</ul>"
+        return f"<ul>{''.join(f'<li>{_value(item, str)}</li>' for item in value)}</ul>"
     if isinstance(value, dict):
-        rows = (f"<div><dt>{_text(label(name))}</dt><dd>{_value(item)}</dd></div>" for name, item in value.items())
+        rows = (f"<div><dt>{_text(named(key))}</dt><dd>{_value(item, str)}</dd></div>" for key, item in value.items())
         return f"<dl>{''.join(rows)}</dl>"
     return _text(value if isinstance(value, str) else json.dumps(value))
 

@@ -73,15 +73,15 @@ export function doing({ activity }) {
 
 export const isObject = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
 
-function readable(value, name) {
+function readable(value) {
   if (value === null) return h("i.soft", "none");
   if (value === "" || (typeof value === "object" && !Object.keys(value).length)) return h("i.soft", "empty");
-  if (Array.isArray(value)) return h("ul", value.map((item) => h("li", readable(item, name))));
-  return isObject(value) ? fields(value, name) : asText(value);
+  if (Array.isArray(value)) return h("ul", value.map((item) => h("li", readable(item))));
+  return isObject(value) ? fields(value, String) : asText(value);
 }
 
-/** An object as a list of names and values, to any depth, with no brackets or quotes. */
+/** An object as a list of names and values, to any depth, with no brackets or quotes. An inner key may be data, such as a payee, so it stays as it is. */
 export function fields(object, name = label) {
-  const row = ([key, value]) => h("div", h("dt", name(key)), h("dd", readable(value, name)));
+  const row = ([key, value]) => h("div", h("dt", name(key)), h("dd", readable(value)));
   return h("dl.fields", Object.entries(object).map(row));
 }

@@ -13,7 +13,8 @@ from stepward_infra.compiler.imports import project_modules
 def context_for(compiled: Compiled, started: Json) -> Json:
     """What the start gave, and the defaults that would not come out the same again: a factory's, and tokens."""
     state, fields = started["state"], _fields(compiled, started["workflow"])
-    kept = {*started.get("given", state), *(name for name, each in fields.items() if each.default_factory)}
+    given = started.get("given", list(state))
+    kept = {*given, *(name for name, each in fields.items() if each.default_factory)}
     return {name: value for name, value in state.items() if name in kept or TOKEN.search(dumps(value))}
 
 

@@ -133,7 +133,10 @@ def test_a_model_call_that_outlives_its_child_is_awaited(shared, point, fault):
     assert (run.wait().status, len(run.model_requests), len(shared.calls("pay"))) == ("completed", 2, 1)
 
 
-def test_a_model_that_was_never_invoked_is_asked_once_it_cannot_be_running(shared):
+def test_a_model_that_was_never_invoked_is_asked_once_it_cannot_be_running(shared, monkeypatch):
+    # Real time would count towards the wait, and leave less of it to be skipped.
+    now = shared.time.now()
+    monkeypatch.setattr(shared.time, "now_for", lambda run_id: now + shared.time.offsets[run_id])
     shared.faults.inject("before", FIRST_MODEL)
     run = shared.run(script("Done."))
     assert (run.status, len(run.model_requests)) == ("completed", 1)

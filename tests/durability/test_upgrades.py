@@ -1,4 +1,5 @@
-from support.projects import TOOLS, call, refused, script, write_project
+from stepward.storage.machine import Machine
+from support.projects import TOOLS, call, refused, script, until, write_project
 
 OLD = """
     class Flow(Workflow):
@@ -46,8 +47,10 @@ def test_migrating_repeats_no_payment_that_has_moved_to_a_later_stage(launch):
 def test_a_run_at_a_breakpoint_migrates_and_its_old_execution_stops(launch):
     cloud = launch(flow=OLD)
     run = cloud.run(script("One.", "Two.", workflow="flow", breakpoints=["second"]))
+    old = cloud.time.load(run.run_id)
     redeploy(cloud, flow=NEW)
     assert run.resume(migrate=True).model_requests[-1].system == "New second."
+    until(lambda: Machine(cloud.aws).status(old) != "RUNNING")  # `resume` waits only for the new execution
     assert sorted(
         event["type"]
         for event in run._events(run._executions)

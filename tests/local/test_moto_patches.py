@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -49,7 +49,15 @@ def counted(monkeypatch, owner, name):
 def test_serialised_requests(cloud_where, patched, monkeypatch):
     cloud, get_item = cloud_where("serialised_requests"), Table.get_item
     table = KitTable(cloud.aws, cloud.aws.settings.index_table, "index")
-    monkeypatch.setattr(Table, "get_item", lambda *args, **options: (get_item(*args, **options), time.sleep(0.2))[0])
+    together = threading.Barrier(4)
+
+    def read_and_wait(*args, **options):
+        item = get_item(*args, **options)
+        with suppress(threading.BrokenBarrierError):  # with the patch, the others cannot get this far
+            together.wait(0.2 if patched else 60)
+        return item
+
+    monkeypatch.setattr(Table, "get_item", read_and_wait)
     assert (sum(race(*[lambda: table.put({"pk": "once"}, "attribute_not_exists(pk)")] * 4)) == 1) == patched
 
 

@@ -1,5 +1,6 @@
 import threading
 
+from stepward.storage.machine import Machine
 from support.projects import TOOLS, call, script, until
 
 PROJECT = {
@@ -94,7 +95,8 @@ def test_a_denial_in_one_branch_closes_the_approval_of_the_other(shared):
 
 def test_cancelling_stops_every_branch(shared):
     run = shared.run(scenario(slow=[call("look", key="salary")], quick=[call("look", key="salary")])).cancel()
-    assert (run.status, run.history[-1]["type"]) == ("cancelled", "ExecutionFailed")
+    # The history's last event may be the slower branch's, whose child outlives the execution.
+    assert (run.status, Machine(shared.aws).status(shared.time.load(run.run_id))) == ("cancelled", "FAILED")
 
 
 def test_a_resume_repeats_only_the_branch_that_did_not_finish(shared):

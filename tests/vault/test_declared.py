@@ -80,7 +80,7 @@ PROJECT = {
             await self.ask("Ready?")
             await self.tools.find()
             await self.tools.ship(name=self.state.customer.name, to=self.state.customer.address)
-            return Transition.to("thank", update={"helper": "Ottoline Varga"[::-1]})
+            return Transition.to("thank", update={"helper": "Ottoline Vargason"[::-1]})
 
         thank = Agent("Thank {state.customer.name}.")
     """,
@@ -99,7 +99,7 @@ def nothing_is_stored_in_the_clear(shared):
     prompts = list(map(asdict, shared.world.model_requests))
     text = json.dumps([list(stored_items(shared)), shared.logs, shared.events, prompts, histories], default=repr)
     assert "<VAULT:SECRET_" in text
-    assert re.findall(r"(?i)thaddeus|quillfeather|marrowbone|ZE2 9QX|1961-07|inparticular|agraV", text) == []
+    assert re.findall(r"(?i)thaddeus|quillfeather|marrowbone|ZE2 9QX|1961-07|inparticular|nosagraV", text) == []
 
 
 def parcel(cloud, message="Hello", **customer):
@@ -124,7 +124,7 @@ def test_a_name_and_an_address_from_context_equal_those_that_are_looked_up(share
     (sent,) = shared.calls("ship")
     assert (sent["name"], sent["to"].model_dump()) == (NAME, CUSTOMER["address"])
     assert run.model_requests[0].system == f"Thank {name}."
-    assert revealed(shared, run, customer["born"], run.state["helper"]) == [BORN, "agraV enilottO"]
+    assert revealed(shared, run, customer["born"], run.state["helper"]) == [BORN, "nosagraV enilottO"]
 
 
 def test_another_name_is_not_equal(shared):

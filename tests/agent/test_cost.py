@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from stepward import limits
 from stepward.storage.journal import Journal
 from stepward_infra.local.lambdas import Invocation, current
 from stepward_infra.local.run import LocalRun
@@ -27,6 +28,8 @@ def turn_costs(cloud, calls):
     marks, complete = {}, scenario.scripted_model.complete
 
     def mark(request):
+        if request.turn in (15, 95, 195):  # a fresh Express child, or the real clock could end one among the ten turns
+            cloud.time.skip(request.run_id, limits.EXPRESS_SECONDS)
         if request.turn in (20, 30, 100, 110, 200, 210):
             token = current.set(None)
             marks[request.turn] = Counter(LocalRun(cloud, {"run_id": request.run_id}).usage)

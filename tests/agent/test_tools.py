@@ -38,9 +38,11 @@ def meet(n: int, folder: str) -> int:
     return n
 
 @tool(timeout=1)
-def stall() -> str:
-    """Outlast the timeout."""
-    time.sleep(3)
+def stall(until: str) -> str:
+    """Outlast the timeout, and go on until there is such a file."""
+    from pathlib import Path
+    while not Path(until).exists():
+        time.sleep(0.01)
     return "late"
 ''',
     "policy": """
@@ -184,10 +186,11 @@ def test_resolving_as_not_happened_is_an_error_for_the_model(shared):
     assert (run.status, statuses(run), shared.calls("pay")) == ("completed", ["error"], [])
 
 
-def test_a_tool_that_outlives_its_timeout_cannot_overwrite_the_resolution(shared):
-    run = shared.run(script(call("stall"), "Done."))
+def test_a_tool_that_outlives_its_timeout_cannot_overwrite_the_resolution(shared, tmp_path):
+    run = shared.run(script(call("stall", until=str(tmp_path / "go")), "Done."))
     assert run.paused_for == "outcome_unknown"
     run.resolve(True, "resolved")
+    (tmp_path / "go").touch()
     with shared.lambdas.changed:
         assert shared.lambdas.changed.wait_for(lambda: not shared.lambdas.running, 30)
     assert (run.wait().tool_results[0]["data"], len(shared.calls("stall"))) == ("resolved", 1)

@@ -69,7 +69,10 @@ def test_a_run_approved_through_its_callback_refunds_once(first):
     assert (run["status"], run["result"], first.refunded("A-1001")) == ("completed", "Refunded.", 10)
     assert first.model.paths == ["/model/us.acme.one/converse"] * 2
     assert first.model.problems == []
-    assert "4111" not in json.dumps(first.model.requests)
+    # The card's token and the refund's reference are random hex, which may hold any four digits.
+    told, reference = json.dumps(first.model.requests), run["tool_results"][0]["data"]["reference"]
+    assert "4111111111111111" not in told
+    assert "4111" not in re.sub(r"<VAULT:CARD_[0-9A-F]{16}>", "", told.replace(reference, ""))
     s3, archive = first.session.client("s3"), first.named("S3::Bucket", "Archive")
     (stored,) = s3.list_objects_v2(Bucket=archive, Prefix=f"ledgers/{run['run_id']}/")["Contents"]
     records = map(json.loads, s3.get_object(Bucket=archive, Key=stored["Key"])["Body"].read().splitlines())
@@ -99,7 +102,11 @@ def test_a_tool_reaches_its_own_grants_and_nothing_else(first):
 def test_an_event_starts_a_run(first):
     entry = {"Source": "shop", "DetailType": "Complaint", "Detail": json.dumps({"text": 'A "late" parcel'})}
     first.session.client("events").put_events(Entries=[entry])
-    (run,) = eventually(lambda: [each for each in first.finance.runs() if each["principal"] == "events.amazonaws.com"])
+    events = "events.amazonaws.com"
+    # A run is listed just before its first record is written, so one that is listed as running may not be found yet.
+    (run,) = eventually(
+        lambda: [each for each in first.finance.runs(status="completed") if each["principal"] == events]
+    )
     assert json.loads(first.end(run)["messages"][0]["content"]) == {"text": 'A "late" parcel'}
 
 

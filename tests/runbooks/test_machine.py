@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -70,7 +71,8 @@ def test_a_timeout_kills_the_command_and_its_children():
     passed, detail = command("sleep 600 & echo $!; wait", timeout=1)
     assert (passed, detail.split("\n")[0]) == (False, "killed after 1 seconds")
     status = Path("/proc", detail.split("\n")[1], "cmdline")
-    until(lambda: not status.exists() or not status.read_bytes())
+    with suppress(FileNotFoundError, ProcessLookupError):  # it has gone, and that may be in the middle of a read
+        until(lambda: not status.read_bytes())
 
 
 def test_terminating_the_worker_ends_its_command():

@@ -35,6 +35,16 @@ def pytest_sessionfinish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module")
+def fixed_examples():
+    """Hypothesis also draws the constants of whichever modules are loaded, so a seed alone fixes no example."""
+    from hypothesis.internal.conjecture.providers import HypothesisProvider
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None)
+        yield
+
+
 @pytest.fixture
 def launch(tmp_path):
     """`launch(flow=..., tools=..., policy=...)` writes a project and opens a local cloud on it."""

@@ -4,7 +4,6 @@ from collections import Counter
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from stepward import ApiError
@@ -126,9 +125,7 @@ def voters(facts, args):
     return {vote["by"] for vote in [*votes, *(vote for approval in asked for vote in approval["votes"])]}
 
 
-def test_no_interleaving_breaks_a_promise(shared, monkeypatch):
-    # Hypothesis also draws the constants of whichever modules are loaded, so earlier tests would change the examples.
-    monkeypatch.setattr(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None)
+def test_no_interleaving_breaks_a_promise(shared, fixed_examples):
     Family.cloud = shared
     quick = settings(
         max_examples=15,

@@ -211,7 +211,7 @@ class Family(RuleBasedStateMachine):
         SEEN["second lap"] += sum(fact["to"] == "spend" for fact in self.run.facts("moved")) > 1
 
 
-def test_no_interleaving_pays_what_was_not_approved_or_pays_it_again(bench):
+def test_no_interleaving_pays_what_was_not_approved_or_pays_it_again(bench, fixed_examples):
     Family.bench = bench
     seeded = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
     run_state_machine_as_test(Family, settings=settings(max_examples=100, stateful_step_count=60, **seeded))

@@ -2,7 +2,7 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepward_infra.documents import DocumentError, read_document
@@ -91,24 +91,25 @@ def test_a_mistake_in_a_json_scenario_has_its_line(read):
         load_scenario(file)
 
 
+_SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 _DATA = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=8), inner, max_size=3),
 )
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(_SEEDED, max_examples=100)
 @given(_DATA)
-def test_json_and_yaml_agree_on_data_and_lines(read, data):
+def test_json_and_yaml_agree_on_data_and_lines(read, fixed_examples, data):
     text = json.dumps({"top": data}, indent=1)
     as_json, as_yaml = read(text, ".json"), read(text)
     assert as_json.data == as_yaml.data == {"top": data}
     assert as_json.lines == as_yaml.lines
 
 
-@settings(max_examples=400, derandomize=True, deadline=None)
+@settings(_SEEDED, max_examples=400)
 @given(st.lists(st.sampled_from([*"[]{},:-?&*!|>%#'\"\\\n\t a1", "<<", ": ", "\n  ", "---", "!!", "&a ", "*a"])))
-def test_any_text_is_plain_data_or_a_refusal(read, pieces):
+def test_any_text_is_plain_data_or_a_refusal(read, fixed_examples, pieces):
     for suffix in (".yaml", ".json"):
         with suppress(DocumentError):
             data = read("".join(pieces), suffix).data

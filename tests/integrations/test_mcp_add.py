@@ -1,13 +1,15 @@
 """`mcp add` and `mcp check`, against a server of the official SDK that lists whatever a test gives it."""
 
 import ast
+import inspect
 import json
 import random
-import re
 import runpy
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 
@@ -233,18 +235,28 @@ def test_a_new_prefix_renames_the_tools_that_the_author_has_not_named(root, serv
     assert runpy.run_path(file(root))["new_send"].info.requires_approval
 
 
-@pytest.mark.parametrize("names", [("net amount", "tax amount"), ("é", "ü"), ("a-b", "a.b"), ("from", "from_")])
-def test_the_name_that_policy_has_for_a_field_does_not_depend_on_the_servers_order(names, tmp_path):
-    def named(order):
-        fields, made = dict.fromkeys(order, TEXT), ToolFile("x", McpServer("https://bank.example/mcp"))
+@pytest.mark.parametrize(
+    "names",
+    [("net amount", "tax amount"), ("é", "ü"), ("a-b", "a.b"), ("a_b", "a-b"), ("from", "from_"), ("_id", "field_id")],
+)
+def test_a_name_that_policy_has_for_a_field_never_passes_to_another(names, tmp_path):
+    """Whichever the server lists, in whichever order. A name that has gone stops the project from compiling."""
+    meanings = defaultdict(set)
+    for listing in (names, names[::-1], names[:1], names[1:]):
+        fields, made = dict.fromkeys(listing, TEXT), ToolFile("x", McpServer("https://bank.example/mcp"))
         made.add(listed("send", line={"type": "object", "properties": fields}, **fields))
         (tmp_path / "x.py").write_text(made.source())
-        inner = runpy.run_path(str(tmp_path / "x.py"))["Line"].model_fields
-        outer = re.findall(r"'([^']+)': (\w+)", made.source().rpartition("server.call")[2])
-        return {each.alias or name: name for name, each in inner.items()}, dict(outer)
-
-    assert named(names) == named(names[::-1])
-    assert named(names)[0].keys() == set(names)
+        written, sent = runpy.run_path(str(tmp_path / "x.py")), {}
+        for name, each in written["Line"].model_fields.items():
+            meanings[f"line.{name}"].add((listing, each.alias or name))
+        written["send"].function.__globals__["server"] = SimpleNamespace(call=lambda _, **args: sent.update(args))  # noqa: B023
+        written["send"].function(**{name: name for name in inspect.signature(written["send"].function).parameters})
+        assert sent.keys() == {*listing, "line"}
+        for theirs, name in sent.items():
+            meanings[name].add((listing, theirs))
+    for found in meanings.values():  # only a server that drops one field for its lookalike has renamed it
+        listings = {listing for listing, _ in found}
+        assert len({theirs for _, theirs in found}) == 1 or listings == {names[:1], names[1:]}
 
 
 def test_a_field_may_have_the_name_of_its_type():

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,7 +52,10 @@ def types_of(fields: list[tuple[Json, bool]], classes: dict[str, Json], *, as_di
     required = [name for name, (_, is_required) in zip(properties, fields, strict=True) if is_required]
     document = {"title": _ROOT, "type": "object", "properties": properties, "required": required, "$defs": classes}
     texts: dict[str, str] = {}
-    statements = ast.parse(_generated(_masked(document, texts), as_dicts)).body
+    document = _masked(document, texts)
+    for each in document["$defs"].values():
+        _mask_lookalikes(each, texts)
+    statements = ast.parse(_generated(document, as_dicts)).body
     tidy, found = _Tidy({name: value for name, value in map(_alias, statements) if value}, texts), Types()
     for statement in statements:
         if isinstance(statement, ast.ImportFrom | ast.Expr) or _alias(statement)[1]:  # an Expr is a `model_rebuild()`
@@ -77,12 +81,29 @@ def _masked(value: Any, texts: dict[str, str]) -> Any:
     if isinstance(value, list):
         return [_masked(item, texts) for item in value]
     if isinstance(value, str) and not re.fullmatch(r"[\w#$/.@-]+(?<!-[0-9a-f]{8})", value, re.ASCII):
-        # A field is named after its stand-in, and policy uses that name, so it depends on nothing but the text.
-        mask = "-".join([*(re.findall(r"[A-Za-z0-9]+", value[:40]) or ["field"]), sha256(json.dumps(value))[:8]])
-        if texts.setdefault(mask, value) != value:
-            raise Inexpressible("two of its texts have the same hash")
-        return mask
+        return _mask(value, texts)
     return value
+
+
+def _mask(text: str, texts: dict[str, str]) -> str:
+    """A field is named after its stand-in, and policy uses that name, so it depends on nothing but the text."""
+    mask = "-".join([*(re.findall(r"[A-Za-z0-9]+", text[:40]) or ["field"]), short_hash(text)])
+    if texts.setdefault(mask, text) != text:
+        raise Inexpressible("two of its texts have the same hash")
+    return mask
+
+
+def _mask_lookalikes(schema: Json, texts: dict[str, str]) -> None:
+    """Of fields that Python would spell alike, none gets that name: policy may know it as another's."""
+    spelled = {name: re.sub(r"\W", "_", name).strip("_").removeprefix("field_") for name in schema["properties"]}
+    counts = Counter(spelled.values())
+    renamed = {name: _mask(name, texts) if counts[alike] > 1 else name for name, alike in spelled.items()}
+    schema["properties"] = {renamed[name]: each for name, each in schema["properties"].items()}
+    schema["required"] = [renamed[name] for name in schema["required"]]
+
+
+def short_hash(text: str) -> str:
+    return sha256(json.dumps(text))[:8]
 
 
 def _generated(document: Json, as_dicts: bool) -> str:

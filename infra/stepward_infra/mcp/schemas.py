@@ -161,8 +161,6 @@ class Reduced:
         _expect(is_sound and all(isinstance(each, str) for each in required), path, "lists its fields wrongly")
         self._note(node, path)
         properties = properties | {name: True for name in required if name not in properties}
-        if len({re.sub(r"[^A-Za-z0-9]", "", name) for name in properties}) < len(properties):
-            properties = dict(sorted(properties.items()))  # names that Python spells alike are numbered in this order
         fields = {name: self._field(each, (*path, name), name in required) for name, each in properties.items()}
         return {"type": "object", "properties": fields, "required": required}
 

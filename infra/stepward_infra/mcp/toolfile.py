@@ -7,6 +7,7 @@ import keyword
 import re
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from types import ModuleType
@@ -17,7 +18,7 @@ from stepward.formats import Json
 from stepward.mcp import McpServer
 from stepward.tools import misnamed
 from stepward_infra.compiler.schemas import describe_tool
-from stepward_infra.mcp.annotations import IMPORTED, IMPORTS, Types, types_of
+from stepward_infra.mcp.annotations import IMPORTED, IMPORTS, Types, short_hash, types_of
 from stepward_infra.mcp.docstrings import docstring
 from stepward_infra.mcp.schemas import Inexpressible, Names, Reduced, allows_null
 
@@ -193,11 +194,11 @@ def _identifier(name: str) -> str:
 
 
 def _variables(names: Iterable[str]) -> dict[str, str]:
-    """A name that Python can use is never given to another argument."""
+    """Of arguments that Python would spell alike, none gets that name: policy may know it as another's."""
     reserved = {*keyword.kwlist, "server", "ctx"}
-    own = {name for name in names if name == _identifier(name)} - reserved
-    free = Names(reserved | own)
-    return {name: name if name in own else free.take(_identifier(name), f"{_identifier(name)}_") for name in names}
+    spelled = {name: _identifier(name) + "_" * (_identifier(name) in reserved) for name in names}
+    counts = Counter(spelled.values())
+    return {name: f"{each}_{short_hash(name)}" if counts[each] > 1 else each for name, each in spelled.items()}
 
 
 def _arguments(variables: Mapping[str, str], nullable: set[str]) -> Iterator[str]:

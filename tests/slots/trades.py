@@ -550,6 +550,7 @@ bank.amount | Send 10,0000
 motor.injuries | No, actually yes
 motor.injuries | No. Oh, yes
 motor.injuries | No, sure
+gift.wrapped | no, ok
 gift.wrapped | No, yes please
 coach.day | I'll choose tomorrow
 coach.day | I will pick tomorrow

@@ -24,10 +24,10 @@ _POINTS_AT = {
     "text": re.compile(r"(?i)\bthe \d+(?:st|nd|rd|th)\b"),
     "choice": re.compile(r"(?i)\bthe (?:first|second|third|last)\b(?! (?!please|thank)\w)"),
 }
-_SMALL_CHANGE = re.compile(r"(?i)\b(?:cents|pence|pennies|minor units?)\b")
+_SCALED = re.compile(r"(?i)\b(?:cents|pence|pennies|minor|thousands|millions|percent\w*)\b|%|000s|[$£€][km]\b")
 _OTHER_DOLLARS = re.compile(r"\b(?!US\b|American\b)[A-Z]\w+ [Dd]ollars?\b")
-#: A code such as SEK, or words such as "in zloty".
-_SOME_UNIT = re.compile(r"\b[A-Z]{3}\b|\b[Ii]n (?!total\b|all\b|the\b|your\b|an?\b)\w")
+#: A code such as SEK, words such as "in zloty", or "(kr)".
+_SOME_UNIT = re.compile(r"\b[A-Z]{3}\b|\b[Ii]n (?!total\b|all\b|the\b|your\b|an?\b)\S|\(\S{1,4}\)")
 _NONE = ("none", "no", "n/a", "not applicable", "nothing")
 _KEEP = ("keep it", "keep", "leave it", "ok", "okay", "fine", "that's fine", "yes")
 
@@ -115,7 +115,7 @@ def value_of(slot: Slot, text: str, turn: Turn) -> Any:
 def _can_drop_currency(slot: Slot, text: str) -> bool:
     """Only if the slot names the same one, or seems to name no unit at all."""
     asks = f"{slot.label} {slot.description}"
-    if _SMALL_CHANGE.search(asks) or ("usd" in text.lower() and _OTHER_DOLLARS.search(asks)):
+    if _SCALED.search(asks) or ("usd" in text.lower() and _OTHER_DOLLARS.search(asks)):
         return False
     if named := reading.currencies(asks):
         return reading.currencies(text) <= named

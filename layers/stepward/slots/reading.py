@@ -7,6 +7,8 @@ from decimal import Decimal
 
 from text_to_num import alpha2digit
 
+from stepward.slots.english import negates, words_of
+
 LOCALE = re.compile(r"[a-z]{2,3}(?:[-_][A-Z]{2})?")
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 NUMERIC_DATE = re.compile(r"(?<![\d./-])(\d{1,2})([./-])(\d{1,2})\2(\d{4})(?!\d)")
@@ -103,7 +105,12 @@ def number_as_written(value: int | Decimal, message: str, locale: str | None) ->
     if not sources or any(len(readings[text]) == 1 for text in sources):
         return value
     settled = [number(text, locale) for text in sources]
-    return value if value in settled else settled[0] or value
+    if value in settled or not settled[0]:
+        return value
+    rest = alpha2digit(ascii_digits(message).replace(sources[0].lstrip("-"), "", 1), "en", 0)
+    if re.search(r"\d", rest) or any(negates(word.key) for word in words_of(rest)):
+        raise Ambiguous(settled[0].normalize(), Decimal(value))  # the model's may be no misreading, but another number
+    return settled[0]
 
 
 def _uses_comma(locale: str | None) -> bool:
@@ -156,7 +163,7 @@ def day_as_written(found: date, message: str, locale: str | None) -> date | None
     ):
         return found
     readings: list[date | None] = []
-    for first, gap, second, year in _LOOSE_DATE.findall(message):
+    for first, gap, second, year in _LOOSE_DATE.findall(message.replace(" / ", "/")):
         same_year = int(year) in (found.year, found.year % 100) if year else gap != " "
         if same_year and {int(first), int(second)} == {found.day, found.month}:
             readings.append(written := day(f"{first}/{second}/{found.year:04}", locale, found))

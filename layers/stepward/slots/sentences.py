@@ -50,7 +50,7 @@ _BEFORE_RECEIVER = listed("in on for send pay give")
 _PUTTING_OFF = (english.REQUESTS - listed("go going make")) | {"do", "in"}
 _I_AM = listed("i'm am we're")
 _PAST = re.compile(r"(?i)\b(?:was|were|did|had|happened)\b")
-_AGREEING = listed("yes yeah yep sure")
+_AGREEING = listed("yes yeah yep sure ok okay")
 _ANYONE = listed("anyone anybody anything any")
 
 
@@ -217,6 +217,8 @@ def _check_number(slot: Slot, mention: Mention, sentence: Sentence, taken: set[i
     before, after = sentence.key(span.start - 1), sentence.key(span.stop)
     if before in ("some", "oh"):
         raise Unsure("it is not the whole number")
+    if after == "us":
+        raise Unsure("it may be in US dollars")
     if before == "at" and sentence.key(span.start - 2) in ("is", "was", "it's", "i'm", "we're"):
         raise Unsure("it is where something stands")
     subject = sentence.before(span.start, listed("is was"))

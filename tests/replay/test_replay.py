@@ -323,7 +323,43 @@ def test_beside_a_vaulted_field_a_changed_value_differs_or_is_named(tmp_path):
         recording = Recording(cloud.run({"workflow": "fees", "context": {"name": "Ada Lovelace"}}).ledger)
     assert '"fee": 500' in under('"fee": 500').difference.now
     converted = under('"rate": 2')
-    assert (converted.result, converted.not_compared[1:]) == ("same", ["what stage price puts in the state as rate"])
+    assert (converted.result, converted.not_compared[-1]) == ("same", "what stage price puts in the state as rate")
+
+
+STATED = """
+    from pydantic import field_validator
+
+    class Terms(BaseModel):
+        days: int
+        fee: int = 1
+
+    class Stated(Workflow):
+        class State(BaseModel):
+            terms: Terms
+            capped: int
+            exact: Decimal
+            made: int = Field(default_factory=lambda: 1)
+            lines: list[str] = Field(default_factory=list)
+
+            @field_validator("capped")
+            def cap(cls, value):
+                return min(value, 5)
+
+        @stage(initial=True)
+        async def only(self):
+            return Transition.complete(self.state.terms.fee + self.state.capped + self.state.made)
+"""
+
+
+def test_a_first_state_that_cannot_be_made_again_is_named(tmp_path):
+    """Only what validation made of the context is recorded, since a validator may be there to drop something."""
+    with LocalCloud(write_project(tmp_path, flow=STATED), timeout=120) as cloud:
+        context = {"terms": {"days": 3}, "capped": 50, "exact": 7}
+        recording = Recording(cloud.run({"workflow": "stated", "context": context}).ledger)
+    converted = "what validation made of the start's terms, capped"
+    assert replay(tmp_path, [recording])[0].not_compared == [converted]
+    write_project(tmp_path, flow=STATED.replace("lambda: 1", "lambda: 9"))
+    assert replay(tmp_path, [recording])[0].not_compared == ["whether the default of made has changed", converted]
 
 
 def test_a_read_that_kept_failing_is_not_taken_for_the_same_once_it_has_effects(tmp_path):

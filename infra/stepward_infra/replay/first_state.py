@@ -1,5 +1,7 @@
 """A ledger has a run's first state with its defaults filled in. Sent again whole, that would hide a changed default."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -18,17 +20,26 @@ def context_for(compiled: Compiled, started: Json) -> Json:
     return {name: value for name, value in state.items() if name in kept or TOKEN.search(dumps(value))}
 
 
-def maybe_defaults(compiled: Compiled, started: Json) -> list[str]:
-    """The fields that are sent as recorded, though each may be a default that has changed since."""
-    context, defaults = context_for(compiled, started), defaults_of(_fields(compiled, started["workflow"]))
-    doubtful = [name for name in defaults if name in context and name not in started.get("given", ())]
-    return [name for name in doubtful if defaults[name] != context[name]]
+def not_compared(compiled: Compiled, started: Json) -> Iterator[str]:
+    """About the fields that are sent as recorded, though today's files might have made something else of them."""
+    context, fields = context_for(compiled, started), _fields(compiled, started["workflow"])
+    defaults, given = defaults_of(fields, context), started.get("given", ())
+    doubtful = (
+        name for name, each in fields.items() if name in context and name not in given and not each.is_required()
+    )
+    if names := [name for name in doubtful if name not in defaults or defaults[name] != context[name]]:
+        yield f"whether the default of {', '.join(names)} has changed"
+    if names := started.get("converted", []):
+        yield f"what validation made of the start's {', '.join(names)}"
 
 
-def defaults_of(fields: dict[str, Any]) -> Json:
-    """Of a model's fields. A factory gives none."""
-    fixed = (name for name, each in fields.items() if not (each.is_required() or each.default_factory))
-    return {name: plain(fields[name].default) for name in fixed}
+def defaults_of(fields: dict[str, Any], state: Json) -> Json:
+    """Of a model's fields. A factory that fails on the stored form of the state gives none."""
+    defaults = {}
+    for name in (name for name, each in fields.items() if not each.is_required()):
+        with suppress(Exception):
+            defaults[name] = plain(fields[name].get_default(call_default_factory=True, validated_data=state))
+    return defaults
 
 
 def _fields(compiled: Compiled, workflow: str) -> dict[str, Any]:

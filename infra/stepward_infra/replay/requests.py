@@ -9,7 +9,7 @@ from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward_infra.replay.cloud import ReplayCloud
 from stepward_infra.replay.events import changes
-from stepward_infra.replay.first_state import context_for, maybe_defaults
+from stepward_infra.replay.first_state import context_for, not_compared
 from stepward_infra.replay.recording import Beat
 
 #: By a record's type: the method that makes its request, and how a report names that. The last two change no behaviour.
@@ -78,8 +78,7 @@ class Request:
         fact = self.beat.fact("started")
         client = self._as(fact["principal"], tenant=fact.get("tenant", ""), via=fact["via"], claims=fact.get("claims"))
         compiled = self.cloud.deployment.compiled
-        if names := maybe_defaults(compiled, fact):
-            self.cloud.world.cue.not_compared.append(f"whether the default of {', '.join(names)} has changed")
+        self.cloud.world.cue.not_compared += not_compared(compiled, fact)
         client.start(
             fact["workflow"],
             self.beat.fact("message").get("text") or None,

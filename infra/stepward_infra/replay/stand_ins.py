@@ -159,7 +159,7 @@ class _Stage(StageHandler):
             if "state" in answer:
                 return {**answer, "state": answer["state"] | held}
             fields = self._workflow(self._runs.manifests.get(event["manifest"])).State.model_fields
-            return {"state": defaults_of(fields) | event["state"]}
+            return {"state": defaults_of(fields, event["state"]) | event["state"]}
         return answer
 
     def _work(self, step: Step, fresh: dict[str, str]) -> WorkerFact:

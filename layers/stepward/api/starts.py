@@ -12,13 +12,14 @@ from stepward.api.steering import Steering
 from stepward.definition.manifest import Manifest
 from stepward.engine import operators
 from stepward.errors import BadInput, Conflict
-from stepward.formats import dumps
+from stepward.formats import Json, dumps
 from stepward.journal.facts import Started, UserMessage
 from stepward.journal.fold import Draft
 from stepward.journal.state import Run
 from stepward.kinds import KINDS
 from stepward.storage.index import Index
 from stepward.vault import declared
+from stepward.vault.detectors import TOKEN
 from stepward.vault.sealer import Sealer
 
 
@@ -101,7 +102,7 @@ class Starts:
             now=draft.now,
         )
         if graph.has_state:
-            started["given"] = [name for name in state if name in (body.context or {})]
+            _note_given(started, body.context or {})
         if body.key:
             started["key"] = body.key
         if caller.tenant:
@@ -123,6 +124,15 @@ class Starts:
         """With and without a tenant a key gives two ids, so the first record alone cannot keep those starts apart."""
         if not self._index.take_business_key(run_id_of(body.workflow, key), tenanted=bool(caller.tenant)):
             raise _taken(body, "it was started with no tenant" if caller.tenant else "a tenant has started it")
+
+
+def _note_given(started: Started, context: Json) -> None:
+    """For a replay. The context itself is not stored, since a validator may be there to drop some of it."""
+    state = started["state"]
+    started["given"] = [name for name in state if name in context]
+    plain = (name for name in started["given"] if not TOKEN.search(str(state[name])) or isinstance(state[name], dict))
+    if converted := [name for name in plain if state[name] not in (context[name], str(context[name]))]:
+        started["converted"] = converted
 
 
 def _run_id(caller: Caller, body: bodies.Start, idempotency_key: str | None) -> str:

@@ -106,6 +106,8 @@ class Started(_Pins):
     now: float
     #: With a `State`: the fields that the start gave. The others are defaults.
     given: NotRequired[list[str]]
+    #: Those of them that validation changed.
+    converted: NotRequired[list[str]]
     #: The business key.
     key: NotRequired[str]
     tenant: NotRequired[str]

@@ -12,25 +12,26 @@ from stepward_infra.compiler.build import Compiled
 from stepward_infra.compiler.imports import project_modules
 
 
-def context_for(compiled: Compiled, started: Json) -> Json:
-    """What the start gave, and the defaults that would not come out the same again: a factory's, and tokens."""
-    state, fields = started["state"], _fields(compiled, started["workflow"])
-    given = started.get("given", list(state))
-    kept = {*given, *(name for name, each in fields.items() if each.default_factory)}
-    return {name: value for name, value in state.items() if name in kept or TOKEN.search(dumps(value))}
+class FirstState:
+    """A `started` fact, under today's `State`."""
 
+    def __init__(self, compiled: Compiled, started: Json) -> None:
+        self._started, self._fields = started, _fields(compiled, started["workflow"])
+        state = started["state"]
+        given = started.get("given", list(state))
+        kept = {*given, *(name for name, each in self._fields.items() if each.default_factory)}
+        #: What the start gave, and the defaults that would not come out the same again: a factory's, and tokens.
+        self.context = {name: value for name, value in state.items() if name in kept or TOKEN.search(dumps(value))}
 
-def not_compared(compiled: Compiled, started: Json) -> Iterator[str]:
-    """About the fields that are sent as recorded, though today's files might have made something else of them."""
-    context, fields = context_for(compiled, started), _fields(compiled, started["workflow"])
-    defaults, given = defaults_of(fields, context), started.get("given", ())
-    doubtful = (
-        name for name, each in fields.items() if name in context and name not in given and not each.is_required()
-    )
-    if names := [name for name in doubtful if name not in defaults or defaults[name] != context[name]]:
-        yield f"whether the default of {', '.join(names)} has changed"
-    if names := started.get("converted", []):
-        yield f"what validation made of the start's {', '.join(names)}"
+    def not_compared(self) -> Iterator[str]:
+        """About the fields that are sent as recorded, though today's files might have made something else of them."""
+        context, defaults = self.context, defaults_of(self._fields, self.context)
+        optional = (name for name, each in self._fields.items() if not each.is_required())
+        doubtful = (name for name in optional if name in context and name not in self._started.get("given", ()))
+        if names := [name for name in doubtful if name not in defaults or defaults[name] != context[name]]:
+            yield f"whether the default of {', '.join(names)} has changed"
+        if names := self._started.get("converted", []):
+            yield f"what validation made of the start's {', '.join(names)}"
 
 
 def defaults_of(fields: dict[str, Any], state: Json) -> Json:

@@ -9,7 +9,7 @@ from stepward.formats import Json
 from stepward.journal.state import Run
 from stepward_infra.replay.cloud import ReplayCloud
 from stepward_infra.replay.events import changes
-from stepward_infra.replay.first_state import context_for, not_compared
+from stepward_infra.replay.first_state import FirstState
 from stepward_infra.replay.recording import Beat
 
 #: By a record's type: the method that makes its request, and how a report names that. The last two change no behaviour.
@@ -77,12 +77,12 @@ class Request:
     def start(self) -> None:
         fact = self.beat.fact("started")
         client = self._as(fact["principal"], tenant=fact.get("tenant", ""), via=fact["via"], claims=fact.get("claims"))
-        compiled = self.cloud.deployment.compiled
-        self.cloud.world.cue.not_compared += not_compared(compiled, fact)
+        first = FirstState(self.cloud.deployment.compiled, fact)
+        self.cloud.world.cue.not_compared += first.not_compared()
         client.start(
             fact["workflow"],
             self.beat.fact("message").get("text") or None,
-            context=context_for(compiled, fact) or None,
+            context=first.context or None,
             breakpoints=self.beat.fact("breakpoints_set").get("stages", ()),
             idempotency_key=self.now.run_id,
             key=fact.get("key"),

@@ -19,7 +19,7 @@ from stepward.vault.detectors import TOKEN, Scanner, category_of
 from stepward_infra.compiler.build import Compiled
 from stepward_infra.local.cloud import LocalCloud
 from stepward_infra.local.expectations import calls_in, gates_in, unnamed
-from stepward_infra.replay.first_state import context_for
+from stepward_infra.replay.first_state import FirstState
 from stepward_infra.replay.recording import Beat, Recording
 from stepward_infra.replay.requests import REQUESTS
 from stepward_infra.replay.stand_ins import Unheard, no_direct_calls
@@ -99,7 +99,7 @@ class _Script:
             "claims": run.claims,
             "key": run.key,
             "message": first.fact("message").get("text"),
-            "context": context_for(compiled, started),
+            "context": FirstState(compiled, started).context,
             "files": self._files(first.fact("message")),
             "breakpoints": first.fact("breakpoints_set").get("stages"),
         }
